@@ -1,0 +1,68 @@
+"""A session store for AI agents: lossless, searchable, resumable in another agent, and erasable."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    AmbiguousError,
+    ConflictError,
+    ContinuedError,
+    DamagedError,
+    ErasedError,
+    InvalidInputError,
+    NotFoundError,
+    PondError,
+    UnavailableError,
+    UnsupportedError,
+)
+from .model import Hit, Message, Part, Session, Usage
+from .pond import Pond
+from .reports import CopyReport, EraseReport, ImportReport, Resumed, Status
+
+if TYPE_CHECKING:
+    from .strands.manager import PondSessionManager
+    from .strands.memory import PondMemoryStore
+    from .strands.repository import PondRepository
+    from .strands.storage import PondStorage
+
+__all__ = [
+    "AmbiguousError",
+    "ConflictError",
+    "ContinuedError",
+    "CopyReport",
+    "DamagedError",
+    "EraseReport",
+    "ErasedError",
+    "Hit",
+    "ImportReport",
+    "InvalidInputError",
+    "Message",
+    "NotFoundError",
+    "Part",
+    "Pond",
+    "PondError",
+    "PondMemoryStore",
+    "PondRepository",
+    "PondSessionManager",
+    "PondStorage",
+    "Resumed",
+    "Session",
+    "Status",
+    "UnavailableError",
+    "UnsupportedError",
+    "Usage",
+]
+
+# Importing Strands takes longer than most commands run, so its seams load on first use.
+_SEAMS = {
+    "PondMemoryStore": ".strands.memory",
+    "PondRepository": ".strands.repository",
+    "PondSessionManager": ".strands.manager",
+    "PondStorage": ".strands.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SEAMS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_SEAMS[name], __name__), name)

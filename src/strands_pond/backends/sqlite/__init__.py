@@ -1,0 +1,1 @@
+"""The embedded backend: logs and their index in one SQLite file."""

@@ -1,0 +1,258 @@
+"""Writing, listing and erasing logs in a SQLite file."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import apsw
+
+from ... import codec
+from ...codec import to_bytes, to_text
+from ...errors import DamagedError, ErasedError, UnavailableError
+from ...log import Change, Grave, Head, Key, Plan, Reader, View
+from ...reports import Status
+from ..base import Backend, Found, Listing, Params, Search, is_erasable
+from .database import Database
+from .index import Index
+from .rows import AFTER_ANY_TEXT, HEAD_COLUMNS, RECORD_COLUMNS, Heads, SqliteView, head_from, record_from, slot_column
+
+PURGE_WAIT_SECONDS = 35.0
+"""Longer than a `sql` query may run by default."""
+
+
+class SqliteBackend(Backend):
+    def __init__(self, path: Path, reader: Reader, *, fsync: bool = True, create: bool = True) -> None:
+        self.url = str(path)
+        self.database = Database(path, fsync=fsync, create=create)
+        self._index = Index(self.database, reader)
+        self._next_purge: float | None = None
+        with suppress(UnavailableError, DamagedError):
+            self._purge(wait=0)
+
+    @contextmanager
+    def read(self, key: Key) -> Iterator[View | None]:
+        with self.database.reading() as connection:
+            yield SqliteView.find(connection, key)
+
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        with self.database.writing() as connection:
+            head = self._write(connection, key, plan)
+        if self._next_purge is not None:
+            self._purge_if_due()
+        return head
+
+    def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
+        with self.database.writing():
+            outcomes = super().write_many(writes)
+        self._purge_if_due()
+        return outcomes
+
+    def heads(self, listing: Listing) -> list[Head]:
+        # A plus keeps a column from choosing the index.
+        conditions, params = ["true" if listing.hidden else "+name > x''"], list[Any]()
+        if listing.project is not None:
+            conditions.append("+project = ?" if listing.id_prefix else "project = ?")
+            params.append(to_bytes(listing.project))
+        if listing.source is not None:
+            conditions.append("source = ?")
+            params.append(codec.well_formed(listing.source))
+        if listing.id_prefix:
+            conditions[0] = "name >= ? AND name < ?"
+            params[:0] = [to_bytes(listing.id_prefix), to_bytes(listing.id_prefix) + AFTER_ANY_TEXT]
+        if listing.before:
+            conditions.append("updated_at <= ? AND (updated_at, project, name) < (?, ?, ?)")
+            params += [listing.before[0], listing.before[0], *map(to_bytes, listing.before[1])]
+        with self.database.reading() as connection:
+            rows = connection.execute(
+                f"SELECT {HEAD_COLUMNS} FROM logs WHERE {' AND '.join(conditions)} "
+                "ORDER BY updated_at DESC, project DESC, name DESC LIMIT ?",
+                (*params, -1 if listing.limit is None else listing.limit),
+            )
+            return [head_from(*row) for row in rows]
+
+    def find(self, session_id: str) -> list[Key]:
+        with self.database.reading() as connection:
+            rows = connection.execute("SELECT project FROM logs WHERE name = ?", (to_bytes(session_id),))
+            return [Key(to_text(project), session_id) for (project,) in rows]
+
+    def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
+        scope, params = _scope(project)
+        with self.database.reading() as connection:
+            rows = connection.execute(f"SELECT project, name, epoch, version FROM logs WHERE {scope}", params)
+            return {Key(to_text(owner), to_text(name)): (epoch, version) for owner, name, epoch, version in rows}
+
+    def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
+        erased = []
+        for head in heads:
+            with self.database.writing() as connection:
+                view = SqliteView.find(connection, head.key)
+                if view and is_erasable(view.head, head, idle_since):
+                    self.drop(head.key)
+                    self.add_graves([Grave(*head.key.digests, head.epoch, final)])
+                    erased.append(head)
+        self.recover(None)
+        return erased
+
+    def drop(self, key: Key) -> None:
+        """Delete a session without leaving a grave. Its bytes are gone after `recover`."""
+        with self.database.writing() as connection:
+            if view := SqliteView.find(connection, key):
+                rows = connection.execute("DELETE FROM records WHERE log = ? RETURNING id", (view.log,))
+                self._index.forget(connection, [record for (record,) in rows])
+                connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
+                self._order_purge(connection)
+
+    def graves(self, project: str | None) -> list[Grave]:
+        with self.database.reading() as connection:
+            if project is None:
+                rows = connection.execute("SELECT * FROM graves")
+            else:
+                rows = connection.execute("SELECT * FROM graves WHERE project = ?", (codec.digest(project),))
+            return [Grave(*row) for row in rows]
+
+    def add_graves(self, graves: Sequence[Grave]) -> None:
+        with self.database.writing() as connection:
+            connection.executemany("INSERT OR IGNORE INTO graves VALUES (?, ?, ?, ?)", graves)
+
+    def recover(self, project: str | None) -> None:
+        if not self._purge(PURGE_WAIT_SECONDS):
+            raise UnavailableError(
+                f"Erased text is still in the write-ahead log of {self.url}, because another connection has a read "
+                "open. It can no longer be read. Run the same call again once that reader is done."
+            )
+
+    def search(self, search: Search) -> list[Found]:
+        return self._index.search(search)
+
+    def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
+        return self._index.sql(query, params, project, timeout)
+
+    def status(self, project: str | None, check: bool) -> Status:
+        status = Status(self.url, 0, 0, None, 0, 0)
+        if check:
+            status.problems = self._verify(project)
+            status.repairs = [] if status.problems else self._index.repair()
+        scope, params = _scope(project)
+        with self.database.reading() as connection:
+            status.sessions = connection.execute(f"SELECT count(*) FROM logs WHERE +name > x'' AND {scope}", params).get
+            status.unfinished_erasures = connection.execute("SELECT count(*) FROM purges").get
+            status.bytes = self.database.size()
+            if project is not None:
+                status.bytes = connection.execute(
+                    f"SELECT coalesce(sum(length(body)), 0) FROM logs JOIN records ON log = logs.id WHERE {scope}",
+                    params,
+                ).get
+        if not status.problems:
+            status.index_lag, status.messages = self._index.counts(project)
+        return status
+
+    def release(self) -> None:
+        try:
+            if self._next_purge is not None:
+                self.recover(None)
+        finally:
+            self.database.release()
+
+    def is_stale(self) -> bool:
+        return self.database.is_replaced()
+
+    def _write(self, connection: apsw.Connection, key: Key, plan: Plan) -> Head | None:
+        view = SqliteView.find(connection, key)
+        before = view.head if view else None
+        change = plan(view)
+        if change is None:
+            return before
+        head = change.applied_to(key, before)
+        log = (
+            self._update_log(connection, view.log, head, change) if view else self._create_log(connection, head, change)
+        )
+        self._put_records(connection, log, before.version if before else 0, change)
+        if change.purge:
+            self._order_purge(connection)
+        return head
+
+    @staticmethod
+    def _create_log(connection: apsw.Connection, head: Head, change: Change) -> int:
+        graves = connection.execute("SELECT * FROM graves WHERE project = ? AND session = ?", head.key.digests)
+        change.check_against(head.key, [Grave(*row) for row in graves])
+        connection.execute(
+            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (*map(to_bytes, head.key), head.info.source, head.epoch, head.version, head.updated_at, head.info.encode()),
+        )
+        return connection.last_insert_rowid()
+
+    @staticmethod
+    def _update_log(connection: apsw.Connection, log: int, head: Head, change: Change) -> int:
+        connection.execute(
+            "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, info) WHERE id = ?",
+            (head.version, head.updated_at, change.info.encode() if change.info else None, log),
+        )
+        return log
+
+    def _put_records(self, connection: apsw.Connection, log: int, version: int, change: Change) -> None:
+        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        for seq, record in enumerate(change.records, version + 1):
+            place = (log, to_bytes(record.stream), slot_column(record.slot))
+            content = (record.marks, crc32(record.body), record.body)
+            if record.body:
+                connection.execute(insert, (*place, seq, *content))
+                if connection.changes():
+                    continue
+            # The replacement gets a new row id, which is how the index comes to see it.
+            if old := connection.execute(
+                "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING id, seq", place
+            ).get:
+                self._index.forget(connection, [old[0]])
+                if record.body:
+                    connection.execute(insert, (*place, old[1] if isinstance(record.slot, int) else seq, *content))
+
+    def _order_purge(self, connection: apsw.Connection) -> None:
+        connection.execute("INSERT INTO purges DEFAULT VALUES")
+        self._next_purge = self._next_purge or 0.0
+
+    def _purge_if_due(self) -> None:
+        # The write is done, so a purge that fails now must not fail it. It stays on order.
+        if self._next_purge is not None and time.monotonic() >= self._next_purge and not self.database.in_write():
+            with suppress(UnavailableError):
+                self._purge(wait=0)
+
+    def _purge(self, wait: float) -> bool:
+        """Deleting zeroes a row in the file, but the write-ahead log has earlier copies until it is emptied."""
+        with self.database.reading() as connection:
+            latest = connection.execute("SELECT max(id) FROM purges").get
+        if latest is not None:
+            self._next_purge = time.monotonic() + 1
+            if not self.database.empty_wal(wait):
+                return False
+        if self._next_purge is not None:
+            with self.database.writing() as connection:
+                connection.execute("DELETE FROM purges WHERE id <= ?", (latest,))
+                self._next_purge = 0.0 if connection.execute("SELECT count(*) FROM purges").get else None
+        return True
+
+    def _verify(self, project: str | None) -> list[str]:
+        problems = []
+        try:
+            with self.database.reading() as connection:
+                for table in ("logs", "records", "graves"):
+                    rows = connection.execute(f"PRAGMA integrity_check({table})")
+                    problems += [f"{table}: {finding}" for (finding,) in rows if finding != "ok"]
+                heads = Heads(connection)
+                scope, params = _scope(project)
+                for log, *columns in connection.execute(
+                    f"SELECT log, {RECORD_COLUMNS} FROM logs JOIN records ON log = logs.id WHERE {scope}", params
+                ):
+                    try:
+                        record_from(heads[log], *columns)
+                    except DamagedError as error:
+                        problems.append(str(error))
+        except DamagedError as error:
+            problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
+        return problems
+
+
+def _scope(project: str | None) -> tuple[str, tuple[bytes, ...]]:
+    return ("true", ()) if project is None else ("logs.project = ?", (to_bytes(project),))

@@ -1,0 +1,34 @@
+"""The answer is often in the turn beside the one that matches, so a match lends score to its neighbours."""
+
+import heapq
+import json
+
+import apsw
+
+from .index_tables import RECORD_MASK
+
+_TO_LATER = (0.5, 0.2)
+_TO_EARLIER = (0.3, 0.2)
+_LENDERS = 60
+
+_NEAREST = """
+    (SELECT json_group_array(record) FROM (
+        SELECT record FROM index_messages AS near
+        WHERE near.log = lender.log AND near.stream = lender.stream AND near.position {} lender.position AND spoken
+        ORDER BY near.position {} LIMIT 2))
+"""
+_NEIGHBOURS = f"""
+    SELECT value, {_NEAREST.format(">", "ASC")}, {_NEAREST.format("<", "DESC")}
+    FROM json_each(?) CROSS JOIN index_messages AS lender ON lender.record = value & {RECORD_MASK}
+"""
+
+
+def lend(connection: apsw.Connection, scores: dict[int, float], limit: int) -> dict[int, float]:
+    lenders = heapq.nlargest(max(_LENDERS, 2 * limit), scores, key=scores.__getitem__)
+    result = dict(scores)
+    for doc, later, earlier in connection.execute(_NEIGHBOURS, (json.dumps(lenders),)):
+        for records, shares in ((later, _TO_LATER), (earlier, _TO_EARLIER)):
+            for record, share in zip(json.loads(records), shares, strict=False):
+                neighbour = doc & ~RECORD_MASK | record
+                result[neighbour] = result.get(neighbour, 0.0) + share * scores[doc]
+    return result

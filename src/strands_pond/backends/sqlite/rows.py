@@ -1,0 +1,123 @@
+"""Reading heads and records from their tables."""
+
+from collections.abc import Iterator
+from typing import Any
+from zlib import crc32
+
+import apsw
+
+from ...codec import to_bytes, to_text
+from ...errors import DamagedError
+from ...limits import MAX_POSITION
+from ...log import Head, Info, Key, Record
+
+HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
+RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.crc"
+
+# SQLite sorts every integer before every blob, so this tells entries from values.
+IS_ENTRY = "slot < x''"
+AFTER_ANY_TEXT = b"\xff"
+
+_PAGE = 200
+
+
+def head_from(project: bytes, name: bytes, epoch: int, version: int, updated_at: int, info: bytes) -> Head:
+    return Head(Key(to_text(project), to_text(name)), epoch, version, updated_at, Info.decode(info))
+
+
+def record_from(head: Head, stream: bytes, slot: int | bytes, body: bytes, marks: int, seq: int, crc: int) -> Record:
+    record = Record(to_text(stream), slot if isinstance(slot, int) else to_text(slot), body, marks, seq)
+    if not isinstance(body, bytes) or crc32(body) != crc:
+        raise DamagedError(
+            f"Record {record.message_id!r} of session {head.key.session_id!r} in project {head.key.project!r} is "
+            "damaged. Restore the store from a copy, or erase the session."
+        )
+    return record
+
+
+def slot_column(slot: int | str) -> int | bytes:
+    return slot if isinstance(slot, int) else to_bytes(slot)
+
+
+class Heads(dict[int, Head]):
+    """Heads by row id, each read once."""
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+
+    def __missing__(self, log: int) -> Head:
+        self[log] = head_from(*self._connection.execute(f"SELECT {HEAD_COLUMNS} FROM logs WHERE id = ?", (log,)).get)
+        return self[log]
+
+    def with_record(self, record_id: int) -> tuple[Head, Record]:
+        log, *columns = self._connection.execute(
+            f"SELECT log, {RECORD_COLUMNS} FROM records WHERE id = ?", (record_id,)
+        ).get
+        return self[log], record_from(self[log], *columns)
+
+
+class SqliteView:
+    """A session inside a transaction."""
+
+    def __init__(self, connection: apsw.Connection, log: int, head: Head) -> None:
+        self._connection = connection
+        self.log = log
+        self.head = head
+
+    @classmethod
+    def find(cls, connection: apsw.Connection, key: Key) -> "SqliteView | None":
+        row = connection.execute(
+            "SELECT id, epoch, version, updated_at, info FROM logs WHERE name = ? AND project = ?",
+            (to_bytes(key.session_id), to_bytes(key.project)),
+        ).get
+        return cls(connection, row[0], Head(key, row[1], row[2], row[3], Info.decode(row[4]))) if row else None
+
+    def streams(self) -> list[str]:
+        # One seek for each stream, where DISTINCT would visit every record.
+        streams = []
+        stream = self._connection.execute("SELECT min(stream) FROM records WHERE log = ?", (self.log,)).get
+        while stream is not None:
+            streams.append(to_text(stream))
+            stream = self._connection.execute(
+                "SELECT min(stream) FROM records WHERE log = ? AND stream > ?", (self.log, stream)
+            ).get
+        return streams
+
+    def end(self, stream: str) -> int:
+        rows = self._select("slot", stream, f"{IS_ENTRY} ORDER BY slot DESC LIMIT 1")
+        return rows[0][0] + 1 if rows else 0
+
+    def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
+        rows = self._select("slot, body, marks, seq, crc", stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop)
+        return [
+            Record(stream, slot, body, marks, seq)
+            if type(body) is bytes and crc32(body) == crc
+            else record_from(self.head, to_bytes(stream), slot, body, marks, seq, crc)
+            for slot, body, marks, seq, crc in rows
+        ]
+
+    def names(self, stream: str, prefix: str = "") -> list[str]:
+        low = to_bytes(prefix)
+        rows = self._select("slot", stream, "slot >= ? AND slot < ? ORDER BY slot", low, low + AFTER_ANY_TEXT)
+        return [to_text(name) for (name,) in rows]
+
+    def get(self, stream: str, slot: int | str) -> Record | None:
+        rows = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot))
+        return record_from(self.head, *rows[0]) if rows else None
+
+    def backwards(self, before: int | None = None) -> Iterator[Record]:
+        before, page = MAX_POSITION if before is None else before, 8
+        while rows := self._connection.execute(
+            f"SELECT {RECORD_COLUMNS} FROM records WHERE log = ? AND {IS_ENTRY} AND seq < ? ORDER BY seq DESC LIMIT ?",
+            (self.log, before, page),
+        ).fetchall():
+            for row in rows:
+                record = record_from(self.head, *row)  # type: ignore[arg-type]
+                yield record
+            before, page = record.seq, min(page * 2, _PAGE)
+
+    def _select(self, columns: str, stream: str, condition: str, *params: Any) -> list[Any]:
+        return self._connection.execute(
+            f"SELECT {columns} FROM records WHERE log = ? AND stream = ? AND {condition}",
+            (self.log, to_bytes(stream), *params),
+        ).fetchall()

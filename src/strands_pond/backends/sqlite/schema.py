@@ -1,0 +1,71 @@
+"""The file format: its identity, and the migrations that build it."""
+
+import apsw
+
+from ...errors import InvalidInputError, UnsupportedError
+
+APPLICATION_ID = int.from_bytes(b"POND", "big")
+
+# Append only. The format version is the number of migrations applied.
+MIGRATIONS = {
+    # Ids and names are blobs, since they may hold NUL and lone surrogates. A slot is an integer or a blob.
+    "logs": """
+        CREATE TABLE migrations (name TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE logs (
+            id INTEGER PRIMARY KEY,
+            project BLOB NOT NULL,
+            name BLOB NOT NULL,
+            source TEXT NOT NULL,
+            epoch INTEGER NOT NULL,
+            version INTEGER NOT NULL,
+            updated_at INTEGER NOT NULL,
+            info BLOB NOT NULL
+        );
+        CREATE UNIQUE INDEX logs_by_name ON logs (name, project);
+        CREATE INDEX logs_by_time ON logs (updated_at, project, name);
+        CREATE INDEX logs_by_project ON logs (project, updated_at, name);
+        CREATE TABLE records (
+            id INTEGER PRIMARY KEY,
+            log INTEGER NOT NULL,
+            stream BLOB NOT NULL,
+            slot NOT NULL,
+            seq INTEGER NOT NULL,
+            marks INTEGER NOT NULL,
+            crc INTEGER NOT NULL,
+            body BLOB NOT NULL
+        );
+        CREATE UNIQUE INDEX records_by_slot ON records (log, stream, slot);
+        CREATE INDEX entries_in_order ON records (log, seq) WHERE slot < x'';
+        CREATE TABLE graves (
+            project TEXT NOT NULL,
+            session TEXT NOT NULL,
+            epoch INTEGER NOT NULL,
+            final INTEGER NOT NULL,
+            PRIMARY KEY (project, session, epoch, final)
+        ) WITHOUT ROWID;
+        CREATE TABLE purges (id INTEGER PRIMARY KEY AUTOINCREMENT);
+    """,
+}
+
+
+def pending_migrations(connection: apsw.Connection, path: object) -> list[str]:
+    """What the file still needs. Raises if it is not a pond that this version can read."""
+    application, version, objects = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+    ).get
+    if application != APPLICATION_ID and (application or version or objects):
+        raise InvalidInputError(f"{path} is another program's database, and was left untouched. Use another path.")
+    if version > len(MIGRATIONS):
+        raise UnsupportedError(
+            f"{path} has format {version}, and this version reads up to {len(MIGRATIONS)}. "
+            "It was left untouched. Upgrade strands-pond."
+        )
+    return list(MIGRATIONS)[version:]
+
+
+def migrate(connection: apsw.Connection, name: str) -> None:
+    """Apply one migration, inside the caller's transaction."""
+    connection.execute(MIGRATIONS[name])
+    connection.execute("INSERT INTO migrations VALUES (?)", (name,))
+    connection.pragma("application_id", APPLICATION_ID)
+    connection.pragma("user_version", list(MIGRATIONS).index(name) + 1)

@@ -1,0 +1,160 @@
+"""Any `SessionStore`, copied into a pond."""
+
+import logging
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from copy import deepcopy
+from functools import cached_property
+
+from anyio.to_thread import run_sync
+from cachetools import LRUCache
+from claude_agent_sdk import SessionKey, SessionStore, SessionStoreEntry
+
+from ..errors import ErasedError, UnavailableError
+from ..limits import check_id
+from ..pond import PondLike
+from ..seam import UNSET
+from .transcripts import Transcripts
+
+logger = logging.getLogger(__name__)
+
+_Name = tuple[str, str, str | None]
+
+_PASSED_THROUGH = ("list_sessions", "list_session_summaries", "list_subkeys")
+_MOST_WAITING = 1000
+_CATCH_UP_AT_ONCE = 8
+
+
+class TeeSessionStore:
+    """Passes every call to `primary`, the store of record, and copies its entries into a pond.
+
+    It has just the optional methods that `primary` has. A pond that is down or slow never fails the agent, or holds
+    it up for longer than `patience`. What the pond missed is read from `primary` at a later call, or by `flush`.
+
+    Args:
+        primary: The store of record.
+        pond: A `Pond`, or its URL or path.
+        project: As for `PondSessionStore`. It does not affect `primary`.
+        patience: Seconds that an append waits for the copy, before leaving it to finish in the background.
+    """
+
+    def __init__(
+        self, primary: SessionStore, pond: PondLike = None, *, project: str = UNSET, patience: float = 0.25
+    ) -> None:
+        self._primary = primary
+        self._where = (pond, project if project is UNSET else check_id(project, "project"))
+        self._patience = patience
+        # One thread, so that copies reach the pond in the order of their calls.
+        self._copier = ThreadPoolExecutor(1, thread_name_prefix="strands-pond-tee")
+        self._lock = threading.Lock()
+        self._in_step: LRUCache[_Name, bool] = LRUCache(10_000)
+        self._behind: dict[_Name, SessionKey] = {}
+        self._waiting = 0
+        for name in _PASSED_THROUGH:
+            if _offers(primary, name):
+                setattr(self, name, getattr(primary, name))
+        if _offers(primary, "delete"):
+            self.delete = self._delete
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        await self._primary.append(key, entries)
+        name = _name(key)
+        with self._lock:
+            # A transcript seen for the first time may have a past that the pond lacks.
+            in_step = name in self._in_step and self._waiting < _MOST_WAITING
+            is_new = not in_step and name not in self._behind
+            if not in_step:
+                self._fall_behind(key)
+        was_idle = not self._waiting
+        copies = [self._submit(key, deepcopy(entries), whole=False)] if in_step else []
+        # While the pond is slow, transcripts that fell behind are not loaded again, and no one waits for it.
+        if was_idle or (is_new and self._waiting < _MOST_WAITING):
+            copies += await self._catch_up(first=name)
+        if was_idle and copies:
+            await _wait(copies[-1], self._patience)
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        return await self._primary.load(key)
+
+    async def flush(self) -> None:
+        """Wait until the pond has every entry that this store was given. Raises if the pond cannot be reached."""
+        await _wait(self._copier.submit(lambda: None))
+        for copy in await self._catch_up():
+            await _wait(copy)
+        if self._behind:
+            raise UnavailableError(f"The pond lacks entries of {len(self._behind)} transcripts. The log has the cause.")
+
+    async def _delete(self, key: SessionKey) -> None:
+        # The pond goes first: if it fails, the primary still lists the session, and the delete can be tried again.
+        deletion = self._copier.submit(lambda: self._transcripts.delete(key))
+        await _wait(deletion)
+        deletion.result()
+        await self._primary.delete(key)
+
+    @cached_property
+    def _transcripts(self) -> Transcripts:
+        """Opened on the copier's thread, so that a pond that cannot be opened does not fail the agent either."""
+        return Transcripts(*self._where)
+
+    async def _catch_up(self, first: _Name | None = None) -> list["Future[None]"]:
+        """Start copying whole transcripts that are behind: all, or `first` and a few of the longest waiting."""
+        with self._lock:
+            behind = sorted(self._behind.items(), key=lambda item: item[0] != first)
+        copies = []
+        for name, key in behind[: _CATCH_UP_AT_ONCE if first else None]:
+            with self._lock:
+                # An append from here on is copied after this. One that lands during the load falls behind again.
+                self._behind.pop(name, None)
+            try:
+                entries = await self._primary.load(key)
+            except BaseException as error:
+                with self._lock:
+                    self._fall_behind(key)
+                if not isinstance(error, Exception):
+                    raise
+                logger.warning("session_id=<%s> | cannot read the primary to catch up: %s", key["session_id"], error)
+                continue
+            with self._lock:
+                if name not in self._behind:
+                    self._in_step[name] = True
+            copies.append(self._submit(key, deepcopy(entries or []), whole=True))
+        return copies
+
+    def _submit(self, key: SessionKey, entries: list[SessionStoreEntry], whole: bool) -> "Future[None]":
+        with self._lock:
+            self._waiting += 1
+        return self._copier.submit(self._copy, SessionKey(**key), entries, whole)
+
+    def _copy(self, key: SessionKey, entries: list[SessionStoreEntry], whole: bool) -> None:
+        try:
+            # After a batch that failed, a later one would be out of order. The catch-up brings both.
+            if whole or _name(key) not in self._behind:
+                self._transcripts.append(key, entries, whole)
+        except ErasedError:
+            logger.info("session_id=<%s> | erased from the pond, so not copied", key["session_id"])
+        except Exception as error:
+            logger.warning("session_id=<%s> | the copy to the pond is behind: %s", key["session_id"], error)
+            with self._lock:
+                self._fall_behind(key)
+        finally:
+            with self._lock:
+                self._waiting -= 1
+
+    def _fall_behind(self, key: SessionKey) -> None:
+        self._in_step.pop(_name(key), None)
+        self._behind[_name(key)] = SessionKey(**key)
+
+
+def _name(key: SessionKey) -> _Name:
+    return key["project_key"], key["session_id"], key.get("subpath")
+
+
+def _offers(store: SessionStore, method: str) -> bool:
+    """A method that is inherited from the protocol stands for an absent one."""
+    return getattr(store, method, None) is not None and getattr(type(store), method, None) is not getattr(
+        SessionStore, method
+    )
+
+
+async def _wait(future: "Future[None]", seconds: float | None = None) -> None:
+    await run_sync(wait, [future], seconds, abandon_on_cancel=True)

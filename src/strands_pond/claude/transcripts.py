@@ -1,0 +1,128 @@
+"""The Claude SDK's operations on a pond, as blocking calls."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from claude_agent_sdk import fold_session_summary
+
+from .. import clock, codec
+from ..backends.base import Listing
+from ..errors import ConflictError, InvalidInputError, NotFoundError
+from ..formats.claude import SOURCE
+from ..formats.claude.transcript import Tally, noted
+from ..formats.lines import Line
+from ..limits import check_id
+from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View
+from ..operations import erasing
+from ..pond import PondLike
+from ..seam import Seam
+
+
+class Transcripts(Seam):
+    def __init__(self, pond: PondLike, project: str) -> None:
+        super().__init__(pond, project, None)
+
+    def append(self, sdk_key: Any, entries: Sequence[Any], whole: bool = False) -> None:
+        """Add entries at the end. With `whole`, they are an entire transcript, and only what is missing is added."""
+        key, stream = self._place(sdk_key)
+        lines = [_line(entry) for entry in entries]
+        if not lines:
+            return
+        with self._journal.memo((key, SOURCE, stream), partial(Tally, stream)) as tally:
+
+            def plan(view: View | None) -> Change | None:
+                if view and view.head.format != SOURCE:
+                    raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
+                if not (missing := tally.missing(view, lines, Counter() if whole else None)):
+                    return None
+                info = view.head.info if view else Info(SOURCE, clock.now(), subagent=True)
+                if stream == MAIN:
+                    added = [line for line, _ in missing]
+                    # A session that was imported has no summary to fold into. The next listing makes one.
+                    can_fold = info.subagent or info.summary is not None
+                    summary = _fold(info.summary, key, [line.entry for line in added]) if can_fold else None
+                    info = noted(info, added).but(summary=summary)
+                return Change([record for _, record in missing], None if view and info == view.head.info else info)
+
+            self._journal.write(key, plan)
+
+    def load(self, sdk_key: Any) -> list[Any] | None:
+        key, stream = self._place(sdk_key)
+        with self._scope.backend.read(key) as view:
+            records = view.entries(stream) if view and view.head.format == SOURCE else []
+        return [codec.decode(record.body) for record in records] or None
+
+    def sessions(self, project_key: str) -> list[Any]:
+        return [
+            {"session_id": head.key.session_id, "mtime": head.updated_at // 1000} for head in self._heads(project_key)
+        ]
+
+    def summaries(self, project_key: str) -> list[Any]:
+        heads = self._heads(project_key)
+        made = self._journal.write_many([(head.key, _add_summary) for head in heads if head.info.summary is None])
+        summaries = {head.key: head.info.summary for head in (*heads, *made) if isinstance(head, Head)}
+        return [
+            {"session_id": head.key.session_id, "mtime": head.updated_at // 1000, "data": dict(summary)}
+            for head in heads
+            if (summary := summaries[head.key]) is not None
+        ]
+
+    def subkeys(self, sdk_key: Any) -> list[str]:
+        with self._scope.backend.read(self._place(sdk_key)[0]) as view:
+            return (
+                [stream for stream in view.streams() if stream != MAIN] if view and view.head.format == SOURCE else []
+            )
+
+    def delete(self, sdk_key: Any) -> None:
+        key, stream = self._place(sdk_key)
+        erasing.require_erasure(self._scope)
+        with self._scope.backend.read(key) as view:
+            if view and view.head.format != SOURCE:
+                return
+        if stream != MAIN:
+            self._journal.write(key, partial(_remove_stream, stream))
+            self._scope.backend.recover(key.project)
+            return
+        with suppress(NotFoundError):
+            erasing.erase(self._scope.narrowed(key.project), key.session_id, "spare")
+
+    def _project(self, project_key: str) -> str:
+        return self._scope.project or check_id(project_key, "project key")
+
+    def _place(self, sdk_key: Any) -> tuple[Key, str]:
+        key = Key(self._project(sdk_key.get("project_key")), check_id(sdk_key.get("session_id"), "session id"))
+        return key, MAIN if sdk_key.get("subpath") is None else check_id(sdk_key["subpath"], "subpath")
+
+    def _heads(self, project_key: str) -> list[Head]:
+        heads = self._scope.backend.heads(Listing(self._project(project_key), SOURCE))
+        return [head for head in heads if not head.info.subagent]
+
+
+def _line(entry: Any) -> Line:
+    body = codec.encode(entry, "entry")
+    if not body.startswith(b"{"):
+        raise InvalidInputError("A transcript entry must be a JSON object: string keys, and no bytes.")
+    return Line.of(codec.decode(body), body)
+
+
+def _fold(summary: dict[str, Any] | None, key: Key, entries: list[Any]) -> dict[str, Any]:
+    earlier: Any = None if summary is None else {"session_id": key.session_id, "mtime": 0, "data": summary}
+    return fold_session_summary(earlier, {"project_key": key.project, "session_id": key.session_id}, entries)["data"]
+
+
+def _add_summary(view: View | None) -> Change | None:
+    if view is None or view.head.info.summary is not None:
+        return None
+    summary = _fold(None, view.head.key, [codec.decode(record.body) for record in view.entries(MAIN)])
+    return Change(info=view.head.info.but(summary=summary), at=view.head.updated_at)
+
+
+def _remove_stream(stream: str, view: View | None) -> Change | None:
+    if view is None or not (records := view.entries(stream)):
+        return None
+    info = view.head.info
+    removals = [Record(stream, record.slot, REMOVED) for record in records]
+    return Change(removals, info.but(deleted=[*info.deleted, codec.digest(stream)]), view.head.updated_at, purge=True)

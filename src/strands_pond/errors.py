@@ -1,0 +1,65 @@
+"""Every error that the package raises.
+
+PondError
+├── InvalidInputError     the caller's value cannot be used
+│   └── AmbiguousError    an id names several sessions
+├── NotFoundError
+├── ConflictError         another writer got there first
+│   └── ContinuedError    an erasure would take later work with it
+├── ErasedError
+├── UnsupportedError      this backend or installation cannot do it
+├── UnavailableError      the disk, bucket or server failed; trying again may work
+└── DamagedError          stored data is not what was written
+"""
+
+
+class PondError(Exception):
+    """The root of the package's errors."""
+
+
+class InvalidInputError(PondError, ValueError):
+    """A value cannot be stored or used. Nothing was written."""
+
+
+class AmbiguousError(InvalidInputError):
+    """An id names more than one session."""
+
+
+class NotFoundError(PondError):
+    """No such store, session or message."""
+
+
+class ConflictError(PondError):
+    """Another writer changed the same data first."""
+
+
+class ContinuedError(ConflictError):
+    """A session made from the one being erased has a conversation of its own."""
+
+
+class ErasedError(PondError):
+    """The session was erased, and cannot be written again."""
+
+    @classmethod
+    def of(cls, session_id: str) -> "ErasedError":
+        return cls(f"Session {session_id!r} was erased. Start a new session.")
+
+
+class UnsupportedError(PondError):
+    """This backend, or this installation, cannot do what was asked."""
+
+    @classmethod
+    def missing_extra(cls, feature: str, extra: str) -> "UnsupportedError":
+        return _MissingExtraError(f"{feature} needs the {extra!r} extra: pip install 'strands-pond[{extra}]'")
+
+
+class _MissingExtraError(UnsupportedError, ImportError):
+    pass
+
+
+class UnavailableError(PondError):
+    """The disk, bucket or server failed. The call can be repeated once the cause is gone."""
+
+
+class DamagedError(PondError):
+    """Stored data is not what was written."""

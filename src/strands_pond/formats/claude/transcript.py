@@ -1,0 +1,75 @@
+"""Adding entries to a transcript without doubling any, or losing one that only looks the same.
+
+Claude sends different entries under one uuid, so only a deep-equal repeat is dropped. Entries with no uuid repeat on
+purpose, and are dropped only when a whole transcript is being matched against what is stored.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ... import codec
+from ...log import REPEAT, Info, Record, View
+from ..fields import as_object, text
+from ..lines import Line
+
+
+class Tally:
+    """What one stream holds, kept up by reading only what was added to it."""
+
+    def __init__(self, stream: str) -> None:
+        self._stream = stream
+        self._reset(0)
+
+    def __len__(self) -> int:
+        return self._end
+
+    def missing(
+        self, view: View | None, lines: Iterable[Line], earlier: Counter[bytes] | None = None
+    ) -> list[tuple[Line, Record]]:
+        """The lines that the stream lacks, with their records.
+
+        Pass `earlier` if the lines are a run of a whole transcript: the fingerprints of the lines before them.
+        """
+        self._catch_up(view)
+        given, uuids = Counter[bytes](), set()
+        found: list[tuple[Line, Record]] = []
+        for line in lines:
+            entry_id, held = text(as_object(line.entry), "uuid"), self._held.get(line.fingerprint, 0)
+            times = given[line.fingerprint] = given.get(line.fingerprint, 0) + 1
+            if entry_id and (held or times > 1):
+                continue
+            if earlier is not None and earlier.get(line.fingerprint, 0) + times <= held:
+                continue
+            marks = REPEAT if entry_id and (entry_id in uuids or entry_id in self._uuids) else 0
+            uuids.add(entry_id)
+            found.append((line, Record(self._stream, self._end + len(found), line.body, marks)))
+        return found
+
+    def _reset(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._end = 0
+        self._last: Record | None = None
+        self._uuids: set[str] = set()
+        self._held = Counter[bytes]()
+
+    def _catch_up(self, view: View | None) -> None:
+        if view is None:
+            return self._reset(0)
+        if view.head.epoch != self._epoch or (self._last and view.get(self._stream, self._last.slot) != self._last):
+            self._reset(view.head.epoch)
+        for record in view.entries(self._stream, self._end):
+            entry = codec.decode(record.body)
+            self._uuids.add(text(as_object(entry), "uuid"))
+            self._held[codec.fingerprint(entry)] += 1
+            self._end, self._last = record.position + 1, record
+        return None
+
+
+def noted(info: Info, lines: Iterable[Line]) -> Info:
+    """The session's info after more lines of its main stream."""
+    cwd, title = info.cwd, info.title
+    for line in lines:
+        entry = as_object(line.entry)
+        cwd = cwd or text(entry, "cwd") or None
+        title = text(entry, "customTitle") or title
+    return info.but(cwd=cwd, title=title, subagent=False, summary=None)

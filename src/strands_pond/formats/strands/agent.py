@@ -1,0 +1,157 @@
+"""Reading an agent back, whichever class saved it."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from ... import clock, codec
+from ...errors import ConflictError
+from ...log import REDACTED, REMOVED, Info, Record, View, value_of
+from ..fields import Json, as_object, count, obj
+from . import slots, snapshots
+
+MANAGER_STATE = "conversation_manager_state"
+COUNTED = "counted"
+"""Among the internals if a repository wrote them: the agent's creation and update times."""
+INTERNAL_FIELDS: tuple[Any, ...] = (MANAGER_STATE, "interrupt_state", "model_state")
+
+
+@dataclass(slots=True)
+class Placed:
+    """A message of the window, and the entry that it came from."""
+
+    position: int
+    message: Json
+    edited: bool = False
+
+
+@dataclass
+class SavedAgent:
+    state: Any
+    internals: Json
+    window: Json | None
+    """`ranges` of positions, then every entry from `tail` on. With it, the `counts` of that time."""
+    archive: Json = field(default_factory=dict)
+    """The context manager's archive, where a snapshot had it inline."""
+
+    @property
+    def removed(self) -> int:
+        return count(obj(self.internals, MANAGER_STATE), "removed_message_count")
+
+    @property
+    def summary(self) -> Json | None:
+        return obj(obj(self.internals, MANAGER_STATE), "summary_message") or None
+
+    @property
+    def counts(self) -> Json:
+        """What a window notes of the conversation manager, so that a repository can count on from it."""
+        return {"removed": self.removed, "summarized": self.summary is not None}
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `window` is just what the agent had. `PondRepository` knows only how many messages were removed."""
+        return self.window is not None and COUNTED not in self.internals
+
+
+def new_info() -> Info:
+    return Info(slots.SOURCE, clock.now())
+
+
+def counted_internals(manager_state: Json, internal_state: Json, created_at: str, updated_at: str) -> Json:
+    """The internals of an agent that a `SessionRepository` keeps."""
+    return {**internal_state, MANAGER_STATE: manager_state, COUNTED: [created_at, updated_at]}
+
+
+def check_source(view: View) -> View:
+    head = view.head
+    if head.format != slots.SOURCE:
+        raise ConflictError(
+            f"Session {head.key.session_id!r} was written by {head.info.source}. "
+            "Use `resume(..., to='strands')` to carry it on in Strands."
+        )
+    return view
+
+
+def load(view: View, agent_id: str) -> SavedAgent | None:
+    internals = value_of(check_source(view), agent_id, slots.INTERNALS)
+    window = value_of(view, agent_id, slots.WINDOW)
+    if window is None and (snapshot := snapshots.latest(view, agent_id)):
+        data, positions, tail = snapshot
+        saved = SavedAgent(data.get("state", {}), {name: data[name] for name in INTERNAL_FIELDS if name in data}, None)
+        window = {"ranges": slots.ranges_of(positions), "tail": tail, **saved.counts}
+        if internals is None:
+            return SavedAgent(
+                saved.state, saved.internals, window, obj(obj(data, "archive") or obj(data, "stash"), "entries")
+            )
+    return None if internals is None else SavedAgent(value_of(view, agent_id, slots.STATE), internals, window)
+
+
+def exact_window(view: View, agent_id: str, window: Json) -> list[Placed]:
+    records = [record for start, stop in window["ranges"] for record in view.entries(agent_id, start, stop)]
+    edited = {int(name.removeprefix(slots.EDIT)) for name in view.names(agent_id, slots.EDIT)}
+    return [
+        Placed(record.position, value_of(view, agent_id, f"{slots.EDIT}{record.slot}"), edited=True)
+        if record.slot in edited
+        else Placed(record.position, slots.message_in(record))
+        for record in records + view.entries(agent_id, window["tail"])
+    ]
+
+
+def counted_window(view: View, agent_id: str, saved: SavedAgent) -> list[Placed]:
+    """The messages that the conversation manager has not removed. It keeps its summary apart from them."""
+    if saved.window is None:
+        return [Placed(record.position, slots.message_in(record)) for record in after(view, agent_id, saved.removed)]
+    placed = exact_window(view, agent_id, saved.window)
+    if placed and saved.window.get("summarized"):
+        del placed[0]
+    return placed[max(saved.removed - saved.window["removed"], 0) :]
+
+
+def after(view: View, agent_id: str, offset: int, limit: int | None = None) -> list[Record]:
+    """The entries after the first `offset`."""
+    gaps = value_of(view, agent_id, slots.GAPS, [])
+
+    def position_of(rank: int) -> int:
+        for start, stop in gaps:
+            if start <= rank:
+                rank += stop - start
+        return rank
+
+    if limit is None:
+        return view.entries(agent_id, position_of(offset))
+    return view.entries(agent_id, position_of(offset), position_of(offset + limit))
+
+
+def gap_records(view: View, agent_id: str, position: int) -> list[Record]:
+    """What keeps the gaps right when a message is added at this position."""
+    end = view.end(agent_id)
+    if position == end:
+        return []
+    gaps = value_of(view, agent_id, slots.GAPS, []) + ([[end, position + 1]] if position > end else [])
+    around = (
+        ([start, min(stop, position)] for start, stop in gaps),
+        ([max(start, position + 1), stop] for start, stop in gaps),
+    )
+    return [Record(agent_id, slots.GAPS, codec.encode(sorted(gap for gap in chain(*around) if gap[0] < gap[1])))]
+
+
+def redactions(view: View, agent_id: str, positions: list[int], replacement: Json) -> list[Record]:
+    """Records that supersede these entries, and every other copy of the same message."""
+    originals = {record.position: record for position in positions if (record := view.get(agent_id, position))}
+    tracking_ids = {message.get("tracking_id") for message in (replacement, *map(slots.message_in, originals.values()))}
+    needles = [codec.encode(tracking_id) for tracking_id in tracking_ids if tracking_id]
+    for record in view.entries(agent_id) if needles else ():
+        if any(needle in record.body for needle in needles):
+            message = slots.message_in(record)
+            if message.get("tracking_id") in tracking_ids - {None} and message["role"] == replacement["role"]:
+                originals[record.position] = record
+
+    now = clock.to_datetime(clock.now()).isoformat()
+    records = []
+    for position, original in originals.items():
+        message, created_at, _ = codec.decode(original.body)
+        if not original.marks & REDACTED or as_object(message) != replacement:
+            records.append(slots.entry(agent_id, position, replacement, created_at, now, original.marks | REDACTED))
+        if view.get(agent_id, f"{slots.EDIT}{position}"):
+            records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
+    return records

@@ -1,0 +1,140 @@
+"""Working out the records for one write to `Storage`."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from ... import codec
+from ...log import MAIN, REDACTED, REMOVED, Change, Record, View, value_of
+from ..fields import Json, text
+from . import agent, slots, snapshots
+from .messages import extends
+from .snapshots import Piece, Route, references
+
+
+def _identity(message: Json) -> str:
+    """What stays the same when a message is edited, where it has a tracking id."""
+    if tracking_id := text(message, "tracking_id"):
+        return f"{message.get('role')} {tracking_id}"
+    return codec.digest(snapshots.as_written(message))
+
+
+class Positions(defaultdict[str, list[int]]):
+    """Where each message is in an agent's stream, by identity."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+        self._epoch = self._end = 0
+
+    def catch_up(self, view: View | None, stream: str) -> None:
+        epoch = view.head.epoch if view else 0
+        if epoch != self._epoch or (view and view.end(stream) < self._end):
+            self.clear()
+            self._epoch, self._end = epoch, 0
+        for record in view.entries(stream, self._end) if view else ():
+            self[_identity(slots.message_in(record))].append(record.position)
+            self._end = record.position + 1
+
+
+class Draft:
+    def __init__(self, view: View | None, key: str, to: Route) -> None:
+        self._view = view
+        self._key = key
+        self._agent_id = to.agent_id or ""
+        self._old = view.get(MAIN, slots.STORAGE + key) if view else None
+        self._old_pieces = list(references(codec.decode(self._old.body))) if self._old and to.agent_id else []
+        self._blobs = set(view.names(MAIN, slots.BLOB)) if view and to.agent_id else set()
+        self._end = view.end(self._agent_id) if view else 0
+        self._records: list[Record] = []
+        self._purge = False
+        self._elsewhere: set[str] | None = None
+
+    def snapshot(self, runs: list[tuple[str, bytes]], positions: Positions) -> Json:
+        """The stored form of a snapshot. Its new messages are added to the stream, and changed ones superseded."""
+        positions.catch_up(self._view, self._agent_id)
+        unchanged = defaultdict(list)
+        for position, digest in self._old_pieces:
+            unchanged[digest].append(position)
+        taken = set[int]()
+        pieces: list[Piece] = []
+        unplaced = []
+        for label, run in runs:
+            if label == "text":
+                pieces.append(run)
+                continue
+            piece: list[Any] = [None, codec.digest(run)]
+            pieces.append(piece)
+            if label == "field":
+                self._keep(run)
+            elif unchanged[piece[1]]:
+                piece[0] = unchanged[piece[1]].pop(0)
+                taken.add(piece[0])
+            elif slots.is_message(message := slots.with_bytes(codec.parse_input(run))):
+                unplaced.append((piece, run, message))
+            else:
+                self._keep(run)
+
+        # Where an identity repeats, as with a retried prompt, the snapshot has the latest of its entries.
+        identities = [_identity(message) for *_, message in unplaced]
+        free = {
+            identity: [position for position in positions.get(identity, ()) if position not in taken][-times:]
+            for identity, times in Counter(identities).items()
+        }
+        for (piece, run, message), identity in zip(unplaced, identities, strict=True):
+            piece[0] = self._place(message, run, free[identity].pop(0) if free[identity] else None)
+        return {"pieces": pieces, "end": self._end}
+
+    def put(self, stored: Json | bytes | None) -> None:
+        """Set the key's value, or with None remove it, and drop the blobs that only its old value used."""
+        body = REMOVED if stored is None else codec.encode(stored, f"The value for {self._key!r}")
+        self._purge |= stored is None
+        if not self._old or self._old.body != body:
+            self._records.append(Record(MAIN, slots.STORAGE + self._key, body))
+        dropped = {digest for _, digest in self._old_pieces} - {digest for _, digest in references(stored)}
+        for digest in dropped:
+            if slots.BLOB + digest in self._blobs and not self._is_used_elsewhere(digest):
+                self._records.append(Record(MAIN, slots.BLOB + digest, REMOVED))
+
+    def change(self) -> Change | None:
+        info = None if self._view else agent.new_info()
+        return Change(self._records, info, purge=self._purge) if self._records else None
+
+    def _place(self, message: Json, run: bytes, position: int | None) -> int:
+        held = self._view.get(self._agent_id, position) if self._view and position is not None else None
+        if held is None:
+            self._end += 1
+            return self._enter(slots.entry(self._agent_id, self._end - 1, message), message, run)
+        earlier, created_at, _ = codec.decode(held.body)
+        written = snapshots.as_written(earlier)
+        # An old snapshot that is restored has the original again. It must not come back into the history.
+        if written == run or (held.marks & REDACTED and slots.BLOB + codec.digest(run) in self._blobs):
+            return held.position
+        if self._is_used_elsewhere(codec.digest(written)):
+            self._keep(written)
+        # In a snapshot, a redaction and a truncated tool result look the same.
+        grew = extends(message, earlier) and message["content"][: len(earlier["content"])] == earlier["content"]
+        marks = held.marks if grew or message == earlier else held.marks | REDACTED
+        self._purge |= bool(marks & REDACTED)
+        return self._enter(slots.entry(self._agent_id, held.position, message, created_at, marks=marks), message, run)
+
+    def _enter(self, record: Record, message: Json, run: bytes) -> int:
+        self._records.append(record)
+        if snapshots.as_written(message) != run:
+            self._keep(run)
+        return record.position
+
+    def _keep(self, run: bytes) -> None:
+        name = slots.BLOB + codec.digest(run)
+        if name not in self._blobs:
+            self._blobs.add(name)
+            self._records.append(Record(MAIN, name, codec.encode(run, f"A part of {self._key!r}")))
+
+    def _is_used_elsewhere(self, digest: str) -> bool:
+        if self._elsewhere is None:
+            view = self._view
+            others = (
+                [value_of(view, MAIN, slots.STORAGE + k) for k in snapshots.keys(view) if k != self._key]
+                if view
+                else []
+            )
+            self._elsewhere = {used for stored in others for _, used in references(stored)}
+        return digest in self._elsewhere

@@ -1,0 +1,134 @@
+"""The SDK's snapshots, taken apart so that each message is stored once and joins the history.
+
+A snapshot is stored as `{"pieces": [...], "end": n}`, where `end` is the stream's end when it was saved. Joined, the
+pieces are its exact bytes. A piece is one of:
+
+    bytes                   as they are
+    [None, digest]          a blob
+    [position, digest]      a message: that entry, written as the SDK writes it; or the blob, where there is one
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ... import codec
+from ...errors import DamagedError
+from ...log import MAIN, View, value_of
+from ..fields import Json, as_object, obj
+from . import slots
+
+_SCOPED_KEY = re.compile(r"(?:(?P<space>.*?)/)??(?P<session>[^/]+)/scopes/(?P<scope>agent|multiAgent)/", re.DOTALL)
+_SNAPSHOT_KEY = re.compile(r"([^/]+)/snapshots/(snapshot_latest|immutable_history/snapshot_[\w-]+)\.json")
+_LARGE_FIELD = 2048
+
+Piece = bytes | list[Any]
+
+
+class Route(NamedTuple):
+    """Where a `Storage` key belongs."""
+
+    session_id: str
+    agent_id: str | None = None
+    """Set if the key is an agent's snapshot."""
+    is_latest: bool = False
+
+
+def route(key: str) -> Route | None:
+    """The session that a key, or any key with this prefix, names. A user's namespace is part of the session's id."""
+    if not (match := _SCOPED_KEY.match(key)):
+        return None
+    space, session = match["space"] or "", match["session"]
+    snapshot = _SNAPSHOT_KEY.fullmatch(key, match.end())
+    # The context manager's archive is under `context/`, which a namespace goes in front of.
+    session_id = session if space in ("session", "context") else f"{space.removesuffix('/context')}/{session}"
+    if snapshot and match["scope"] == "agent" and space.rpartition("/")[2] != "context":
+        return Route(session_id, snapshot[1], snapshot[2] == "snapshot_latest")
+    return Route(session_id)
+
+
+class _Document(msgspec.Struct):
+    data: dict[str, msgspec.Raw]
+
+
+def split(data: bytes) -> list[tuple[str, bytes]] | None:
+    """The bytes in order, each run labelled `text`, `field` (a large one) or `message`. None if it is no snapshot."""
+    try:
+        fields = msgspec.json.decode(data, type=_Document).data
+        messages = msgspec.json.decode(fields["messages"], type=list[msgspec.Raw])
+    except (ValueError, KeyError, RecursionError):
+        return _split_slowly(data)
+    spans = []
+    for name, raw in fields.items():
+        if name == "messages":
+            spans += [("message", bytes(message)) for message in messages]
+        elif len(raw) >= _LARGE_FIELD:
+            spans.append(("field", bytes(raw)))
+    return _cut(data, spans)
+
+
+def _split_slowly(data: bytes) -> list[tuple[str, bytes]] | None:
+    """For a snapshot with NaN in it, which is not strictly JSON."""
+    try:
+        return _cut(data, [("message", as_written(item)) for item in codec.parse_input(data)["data"]["messages"]])
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _cut(data: bytes, spans: list[tuple[str, bytes]]) -> list[tuple[str, bytes]] | None:
+    runs, offset = [], 0
+    for label, span in spans:
+        if (start := data.find(span, offset)) < 0:
+            return None
+        runs += [("text", data[offset:start]), (label, span)]
+        offset = start + len(span)
+    return [*runs, ("text", data[offset:])]
+
+
+def as_written(message: Any) -> bytes:
+    return codec.to_bytes(json.dumps(message, ensure_ascii=False, default=slots.wrap_bytes))
+
+
+def references(stored: Any) -> Iterator[list[Any]]:
+    return (piece for piece in as_object(stored).get("pieces", ()) if isinstance(piece, list))
+
+
+def join(view: View, agent_id: str, stored: Json, with_messages: bool = True) -> bytes:
+    blobs = set(view.names(MAIN, slots.BLOB))
+
+    def content(piece: Piece) -> bytes:
+        if isinstance(piece, bytes):
+            return piece
+        position, name = piece[0], slots.BLOB + piece[1]
+        if position is not None and not with_messages:
+            return b"null"
+        record = view.get(MAIN, name) if name in blobs or position is None else view.get(agent_id, position)
+        if record is None:
+            raise DamagedError(f"A snapshot of session {view.head.key.session_id!r} has lost a piece.")
+        return bytes(codec.decode(record.body)) if record.slot == name else as_written(slots.message_in(record))
+
+    return b"".join(map(content, stored["pieces"]))
+
+
+def keys(view: View, agent_id: str | None = None) -> dict[str, Route]:
+    """The session's snapshot keys, or one agent's."""
+    names = (name.removeprefix(slots.STORAGE) for name in view.names(MAIN, slots.STORAGE))
+    routes = ((key, route(key)) for key in names if key.endswith(".json"))
+    return {key: to for key, to in routes if to and to.agent_id and agent_id in (None, to.agent_id)}
+
+
+def latest(view: View, agent_id: str) -> tuple[Json, list[int], int] | None:
+    """The agent's latest snapshot: its data less the messages, their positions, and where later entries start."""
+    key = next((key for key, to in keys(view, agent_id).items() if to.is_latest), None)
+    stored = value_of(view, MAIN, slots.STORAGE + key) if key else None
+    if not isinstance(stored, dict):
+        return None
+    document = as_object(slots.with_bytes(codec.parse_json(join(view, agent_id, stored, with_messages=False))))
+    return (
+        obj(document, "data"),
+        [position for position, _ in references(stored) if position is not None],
+        stored["end"],
+    )

@@ -1,0 +1,136 @@
+"""Deciding what an erasure takes with it. The backend removes the bytes."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from ..backends.base import Listing
+from ..errors import ContinuedError, NotFoundError, UnsupportedError
+from ..formats.strands import slots
+from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, existing
+from ..reports import EraseReport
+from ..scope import Scope
+from . import lineage
+from .reading import head_of, messages_of
+
+OnContinued = Literal["refuse", "erase", "spare"]
+
+
+def erase(
+    scope: Scope, session_id: str, on_continued: OnContinued, allow_reuse: bool = False, dry_run: bool = False
+) -> EraseReport:
+    require_erasure(scope)
+    try:
+        head = head_of(scope, session_id)
+    except NotFoundError:
+        # An erasure that raised or was killed has already taken the session out of sight.
+        scope.backend.recover(scope.project)
+        if any(grave.had_id(session_id) for grave in scope.backend.graves(scope.project)):
+            return EraseReport()
+        raise
+    derived = list(_derived(scope, head, on_continued, {head.key}))
+    report = EraseReport()
+    # Children go first: if this is interrupted, running it again finds the rest through the parent.
+    _erase(scope, derived, report, dry_run)
+    _erase(scope, [head], report, dry_run, final=not allow_reuse)
+    return report
+
+
+def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseReport:
+    require_erasure(scope)
+    if not dry_run:
+        scope.backend.recover(scope.project)
+    heads = scope.backend.heads(
+        Listing(scope.project, before=None if idle_since is None else (idle_since, Key("", "")))
+    )
+    if idle_since is not None:
+        heads = list(_still_idle(scope, heads, idle_since))
+    seen = {head.key for head in heads}
+    derived = [child for head in heads for child in _derived(scope, head, "spare", seen)]
+
+    report = EraseReport()
+    _erase(scope, derived, report, dry_run)
+    if idle_since is None and scope.project is not None:
+        _erase_loose_values(scope, Key(scope.project, LOOSE), report, dry_run)
+    _erase(scope, heads, report, dry_run, idle_since=idle_since)
+    return report
+
+
+def require_erasure(scope: Scope) -> None:
+    if not scope.backend.can_purge:
+        raise UnsupportedError("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
+
+
+def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterator[Head]:
+    for listed in heads:
+        with scope.backend.read(listed.key) as view:
+            head = view.head if view else None
+        if head and head.updated_at < idle_since:
+            yield head
+
+
+def _derived(scope: Scope, parent: Head, on_continued: OnContinued, seen: set[Key]) -> Iterator[Head]:
+    """The sessions that go with this one, each after its own children."""
+    for child, continued in lineage.children(scope.backend, parent):
+        if child.key in seen or (continued and on_continued == "spare"):
+            continue
+        is_out_of_reach = scope.project not in (None, child.key.project)
+        if continued and (on_continued == "refuse" or is_out_of_reach):
+            remedy = "from a Pond that is not confined to a project, " if is_out_of_reach else ""
+            raise ContinuedError(
+                f"Session {child.key.session_id!r} was made from {parent.key.session_id!r} and has been continued. "
+                f"Nothing was erased. To erase both, erase {remedy}with cascade."
+            )
+        seen.add(child.key)
+        yield from _derived(scope, child, on_continued, seen)
+        yield child
+
+
+def _erase(
+    scope: Scope,
+    heads: list[Head],
+    report: EraseReport,
+    dry_run: bool,
+    final: bool = True,
+    idle_since: int | None = None,
+) -> None:
+    if heads and not dry_run:
+        _remove_offloaded(scope, heads)
+        heads = scope.backend.erase(heads, final, idle_since)
+    report.sessions += [head.session() for head in heads]
+    report.files += [Path(name) for head in heads for name in head.info.files]
+
+
+def _erase_loose_values(scope: Scope, key: Key, report: EraseReport, dry_run: bool) -> None:
+    with scope.backend.read(key) as view:
+        if view is None:
+            return
+        head, report.values = view.head, len(view.names(MAIN, slots.STORAGE))
+    if not dry_run:
+        scope.backend.erase([head], final=False)
+
+
+def _remove_offloaded(scope: Scope, heads: list[Head]) -> None:
+    """Strands offloads large tool results to `offloader/<call id>_<n>`, a key that names no session."""
+    for project in {head.key.project for head in heads if head.format == slots.SOURCE}:
+        loose = Key(project, LOOSE)
+        with scope.backend.read(loose) as view:
+            offloaded = [name for name in view.names(MAIN) if "/offloader/" in name] if view else []
+        if not offloaded:
+            continue
+        calls = {call for head in heads if head.key.project == project for call in _call_ids(scope, head.key)}
+        doomed = [name for name in offloaded if name.partition("/offloader/")[2].rpartition("_")[0] in calls]
+        _remove(scope, loose, doomed)
+
+
+def _remove(scope: Scope, key: Key, names: list[str]) -> None:
+    def plan(view: View | None) -> Change | None:
+        return Change([Record(MAIN, name, REMOVED) for name in names], purge=True) if view and names else None
+
+    scope.journal.write(key, plan)
+
+
+def _call_ids(scope: Scope, key: Key) -> set[str]:
+    with scope.backend.read(key) as found:
+        view = existing(found, key)
+        return {part.call_id for message in messages_of(view.head, view.backwards()) for part in message.parts} - {""}

@@ -1,0 +1,79 @@
+"""Listing sessions, reading their history, and searching it."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+
+from .. import clock, formats
+from ..backends.base import Found, Listing, Search
+from ..log import Head, Key, Record, existing, find_message
+from ..model import Hit, Message, Session
+from ..scope import Scope
+from ..text.query import Query, parse
+from ..text.snippets import snippet
+
+
+def sessions(
+    scope: Scope, source: str | None, limit: int | None, before: Session | str | datetime | None
+) -> list[Session]:
+    cursor = None
+    if isinstance(before, Session):
+        cursor = (clock.to_micros(before.updated_at), Key(before.project, before.id))
+    elif isinstance(before, datetime):
+        cursor = (clock.to_micros(before), Key("", ""))
+    elif before is not None:
+        key = scope.key(before)
+        # The listing's own time for it, which on S3 can trail the log's.
+        listed = [head for head in scope.backend.heads(Listing(key.project, id_prefix=before)) if head.key == key]
+        cursor = ((listed[0] if listed else head_of(scope, before)).updated_at, key)
+    return [head.session() for head in scope.backend.heads(Listing(scope.project, source, before=cursor, limit=limit))]
+
+
+def head_of(scope: Scope, session_id: str) -> Head:
+    key = scope.key(session_id)
+    with scope.backend.read(key) as view:
+        return existing(view, key).head
+
+
+def history(scope: Scope, session_id: str, limit: int | None, before: str | None, injected: bool) -> list[Message]:
+    key = scope.key(session_id)
+    with scope.backend.read(key) as found:
+        view = existing(found, key)
+        records = view.backwards(None if before is None else find_message(view, before).seq)
+        return list(islice(messages_of(view.head, records, injected), limit))[::-1]
+
+
+def messages_of(head: Head, records: Iterable[Record], injected: bool = False) -> Iterator[Message]:
+    for record in records:
+        message = formats.read(head.format, record)
+        if message and (bool(message.parts) if injected else message.role != "system" and not message.injected):
+            message.created_at = message.created_at or clock.to_datetime(head.info.created_at)
+            yield message
+
+
+def search(scope: Scope, search: Search) -> list[Hit]:
+    query = parse(search.text)
+    found = scope.backend.search(search) if query.terms and search.limit else []
+    return [_hit(match, query, search.tools) for match in found]
+
+
+def _hit(found: Found, query: Query, tools: bool) -> Hit:
+    head = found.head
+    message = formats.read(head.format, found.record)
+    assert message is not None
+    text = "\n".join(filter(None, (message.text, message.tool_text))) if tools else message.text
+    created_at = message.created_at or clock.to_datetime(head.info.created_at)
+    excerpt, highlights = snippet(text, query)
+    return Hit(
+        session_id=head.key.session_id,
+        project=head.key.project,
+        source=head.info.source,
+        title=head.title,
+        message_id=message.id,
+        role=message.role,
+        text=text,
+        score=found.score,
+        created_at=created_at,
+        snippet=excerpt,
+        highlights=highlights,
+    )

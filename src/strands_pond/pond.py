@@ -1,0 +1,300 @@
+"""The handle on a store."""
+
+import atexit
+import copy
+import logging
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+
+from . import clock, codec, formats
+from .backends import Options, open_backend, resolve_url
+from .backends.base import Embedding, Mode, Params, Search
+from .errors import InvalidInputError, PondError
+from .journal import Journal
+from .limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
+from .log import Change, View, existing
+from .model import Hit, Message, Role, Session
+from .operations import copying, erasing, reading, resuming
+from .reports import CopyReport, EraseReport, ImportReport, Resumed, Status
+from .scope import Scope
+
+if TYPE_CHECKING:
+    from .embedders import EmbedderLike
+
+logger = logging.getLogger(__name__)
+
+PathLike: TypeAlias = str | os.PathLike[str]
+PondLike: TypeAlias = "Pond | PathLike | None"
+Progress: TypeAlias = Callable[[int, int], None]
+
+_journals: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+
+
+class Pond:
+    """A store of agent sessions. Share one: it is safe across threads, event loops and `fork`.
+
+    Args:
+        url: A file path, `s3://bucket/prefix` or `http://host:port`. By default `$STRANDS_POND_URL`, else `pond.db`
+            in the user's data folder.
+        fsync: With False, a write to a file survives a killed process but not a power cut.
+        create: With False, a file that does not exist is an error.
+        embedder: For semantic search: a fastembed model's name, or a Strands `Embedder`.
+        boto_session: For S3: the session to make a client from.
+        s3_client: For S3: the client itself.
+        cache_dir: For S3: where the search index is kept.
+        headers: For a server: HTTP headers, such as a proxy's token.
+        timeout: For S3 and a server: seconds to wait for a response.
+        transport: For a server: an httpx transport.
+    """
+
+    def __init__(
+        self,
+        url: PathLike | None = None,
+        *,
+        fsync: bool = True,
+        create: bool = True,
+        embedder: "EmbedderLike" = None,
+        boto_session: Any = None,
+        s3_client: Any = None,
+        cache_dir: PathLike | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 60.0,
+        transport: Any = None,
+    ) -> None:
+        self._options = Options(fsync, create, boto_session, s3_client, cache_dir, headers, timeout, transport)
+        self._scope = Scope(Journal(open_backend(resolve_url(url), formats.read, self._options)))
+        self._embedding = cache(lambda: _load_embedding(embedder))
+        self.url = self._scope.backend.url
+        _journals.add(self._scope.journal)
+
+    def __repr__(self) -> str:
+        confined = "" if self._scope.project is None else f".project({self._scope.project!r})"
+        return f"Pond({self.url!r}){confined}"
+
+    def __enter__(self) -> "Pond":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Finish removing redacted bytes, and disconnect. Closing a project's handle leaves the store open."""
+        journal = self._scope.journal
+        journal.close() if self._scope.project is None else journal.release()
+
+    def project(self, name: str) -> "Pond":
+        """The same store, confined to one project for good."""
+        confined = copy.copy(self)
+        confined._scope = self._scope.narrowed(name)
+        return confined
+
+    def sessions(
+        self, source: str | None = None, limit: int | None = None, before: Session | str | datetime | None = None
+    ) -> list[Session]:
+        """Sessions, the latest updated first. For the next page, pass the last one as `before`."""
+        return reading.sessions(self._scope, _optional_id(source, "source"), _optional_count(limit), before)
+
+    def session(self, session_id: str) -> Session:
+        return reading.head_of(self._scope, session_id).session()
+
+    def history(
+        self, session_id: str, limit: int | None = None, before: Message | str | None = None, *, injected: bool = False
+    ) -> list[Message]:
+        """The last `limit` messages, oldest first. For the page before, pass the first one, or its id, as `before`.
+
+        Messages that a client injected, such as its instructions and summaries, are included only on request.
+        """
+        before = before.id if isinstance(before, Message) else before
+        return reading.history(self._scope, session_id, _optional_count(limit), before, injected)
+
+    def update(self, session_id: str, title: str | None = None, metadata: Mapping[str, Any] | None = None) -> Session:
+        """Set a session's title, or replace its metadata. An empty title goes back to the first prompt."""
+        changes: dict[str, Any] = {}
+        if title is not None:
+            changes["title"] = None if title == "" else check_id(title, "title")
+        if metadata is not None:
+            changes["metadata"] = _checked_metadata(metadata)
+        key = self._scope.key(session_id)
+
+        def plan(view: View | None) -> Change | None:
+            head = existing(view, key).head
+            info = head.info.but(**changes)
+            return None if info.encode() == head.info.encode() else Change(info=info, at=head.updated_at)
+
+        head = self._scope.journal.write(key, plan)
+        assert head is not None
+        return head.session()
+
+    def search(
+        self,
+        query: str,
+        limit: int = 10,
+        mode: Mode = "keyword",
+        *,
+        project: str | None = None,
+        session_id: str | None = None,
+        source: str | None = None,
+        role: Role | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        tools: bool = False,
+    ) -> list[Hit]:
+        """The messages that best match a word, a "quoted phrase" or a whole question.
+
+        A date in `since` or `until` includes that whole day, in UTC. With `tools`, calls and results match too.
+        """
+        if not isinstance(query, str) or len(query) > MAX_QUERY_LENGTH:
+            raise InvalidInputError(f"A query is a string of at most {MAX_QUERY_LENGTH:,} characters.")
+        _check_choice(mode, "mode", get_args(Mode))
+        _check_choice(role or "user", "role", get_args(Role))
+        scope = self._scope if project is None else self._scope.narrowed(project)
+        search = Search(
+            query,
+            check_count(limit, "limit"),
+            mode,
+            scope.project,
+            _optional_id(session_id, "session id"),
+            _optional_id(source, "source"),
+            role,
+            _bound(since, days_after=0),
+            _bound(until, days_after=1),
+            tools,
+            embedding=self._embedding,
+        )
+        return reading.search(scope, search)
+
+    def sql(self, query: str, params: Params = (), *, timeout: float = 30.0) -> list[dict[str, Any]]:
+        """Run one read-only query on the views `sessions`, `messages` and `parts`."""
+        if not isinstance(query, str) or isinstance(params, str | bytes):
+            raise InvalidInputError("Give the query as a string, and its parameters as a tuple or a dictionary.")
+        return self._scope.backend.sql(query, params, self._scope.project, timeout)
+
+    def import_path(self, path: PathLike, *, progress: Progress | None = None) -> ImportReport:
+        """Import a file, a folder, or the `s3://` prefix of Strands' S3 manager. A second run adds only what is new."""
+        from . import importers
+
+        return importers.import_path(self._scope, path, self._options, progress)
+
+    def resume(
+        self,
+        session_id: str,
+        to: str,
+        cwd: PathLike | None = None,
+        before: Message | str | None = None,
+        *,
+        project: str | None = None,
+        agent_id: str | None = None,
+        folder: PathLike | None = None,
+        write_files: bool | None = None,
+    ) -> Resumed:
+        """Make a session ready to carry on in `strands`, `claude`, `codex` or `opencode`. It never overwrites.
+
+        Args:
+            cwd: The folder that the client will run in. By default the session's own, else the current one.
+            before: Branch just before this message.
+            project: The new session's project, instead of the usual one.
+            agent_id: Which Strands agent to read from, or to write for.
+            folder: Where to write, instead of the client's own folder.
+            write_files: Whether to write the files that the client reads. By default yes, except for Claude, whose
+                SDK reads the store.
+        """
+        request = resuming.Request(
+            to=to,
+            cwd=None if cwd is None else os.path.realpath(os.path.expanduser(cwd)),
+            before=before.id if isinstance(before, Message) else before,
+            project=project,
+            agent_id=_optional_id(agent_id, "agent id"),
+            folder=None if folder is None else Path(folder).absolute(),
+            write_files=to != "claude" if write_files is None else write_files,
+        )
+        return resuming.resume(self._scope, session_id, request)
+
+    def erase(
+        self, session_id: str, allow_reuse: bool = False, cascade: bool = False, *, dry_run: bool = False
+    ) -> EraseReport:
+        """Remove every byte of a session, and of the sessions converted or branched from it.
+
+        If one of those has been continued this raises, unless `cascade`. The id cannot be used again, unless
+        `allow_reuse`.
+        """
+        return erasing.erase(self._scope, session_id, "erase" if cascade else "refuse", allow_reuse, dry_run)
+
+    def erase_all(self, older_than: timedelta | datetime | None = None, dry_run: bool = False) -> EraseReport:
+        """Erase everything in this project, or the sessions that have been idle for longer than `older_than`."""
+        if older_than is None:
+            if self._scope.project is None:
+                raise InvalidInputError("This would erase every project. Name a project, or give older_than.")
+            idle_since = None
+        elif isinstance(older_than, datetime):
+            idle_since = clock.to_micros(older_than)
+        elif isinstance(older_than, timedelta) and older_than >= timedelta(0):
+            idle_since = max(clock.now() - older_than // timedelta(microseconds=1), 0)
+        else:
+            raise InvalidInputError(
+                f"older_than is a timedelta that is not negative, or a datetime; not {older_than!r}."
+            )
+        return erasing.erase_all(self._scope, idle_since, dry_run)
+
+    def copy_to(self, other: "Pond | PathLike", *, progress: Progress | None = None) -> CopyReport:
+        """Bring another store up to date with this one, erasures and redactions included, and verify it."""
+        if isinstance(other, Pond):
+            return copying.copy(self._scope, other._scope, progress)
+        with Pond(check_id(os.fspath(other), "destination")) as target:
+            return copying.copy(self._scope, target._scope, progress)
+
+    def status(self, check: bool = False) -> Status:
+        """Counts and sizes. With `check`, it also verifies every record and rebuilds a damaged index."""
+        return self._scope.backend.status(self._scope.project, check)
+
+
+def _load_embedding(embedder: "EmbedderLike") -> Embedding:
+    from .embedders import embedding_for
+
+    return embedding_for(embedder)
+
+
+def _optional_id(value: str | None, what: str) -> str | None:
+    return None if value is None else check_id(value, what)
+
+
+def _optional_count(limit: int | None) -> int | None:
+    return None if limit is None else check_count(limit, "limit")
+
+
+def _check_choice(value: object, what: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidInputError(f"The {what} is one of {', '.join(choices)}; not {value!r}.")
+
+
+def _checked_metadata(metadata: Mapping[str, Any]) -> Any:
+    if not isinstance(metadata, Mapping):
+        raise InvalidInputError(f"Metadata is a dictionary, not a {type(metadata).__name__}.")
+    # Nested as it will be stored, so that the nesting limit is met here and not half way through the write.
+    body = codec.encode([dict(metadata)], "metadata", skip=1)
+    if len(body) > MAX_METADATA_BYTES:
+        raise InvalidInputError(f"The metadata takes {len(body):,} bytes; the limit is {MAX_METADATA_BYTES:,}.")
+    return codec.decode(body)[0]
+
+
+def _bound(day_or_time: date | None, days_after: int) -> int | None:
+    if day_or_time is None:
+        return None
+    if isinstance(day_or_time, datetime):
+        return clock.to_micros(day_or_time)
+    if not isinstance(day_or_time, date):
+        raise InvalidInputError(f"since and until are dates or datetimes, not {day_or_time!r}.")
+    return clock.to_micros(datetime.combine(day_or_time, time())) + days_after * 86_400_000_000
+
+
+@atexit.register
+def _release_all() -> None:
+    for journal in list(_journals):
+        try:
+            journal.release()
+        except PondError as error:
+            logger.warning("%s", error)

@@ -1,0 +1,94 @@
+"""What every seam shares: finding its store and project, and raising its SDK's own error."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from cachetools import LRUCache
+
+from .backends import resolve_url
+from .errors import PondError
+from .pond import Pond, PondLike
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+UNSET: Any = ...
+"""The default for `project`, since None must be an error: a missing user id never means everyone."""
+
+_shared: LRUCache[tuple[str, ...], Pond] = LRUCache(16)
+_shared_lock = threading.Lock()
+
+
+class Seam:
+    """A class that one SDK calls."""
+
+    def __init__(self, pond: PondLike, project: str, default_project: str | None) -> None:
+        handle = pond if isinstance(pond, Pond) else _shared_pond(resolve_url(pond))
+        if project is not UNSET:
+            handle = handle.project(project)
+        elif handle._scope.project is None and default_project is not None:
+            handle = handle.project(default_project)
+        self.pond = handle
+        """The store, confined to this seam's project."""
+        self._scope = handle._scope
+        self._journal = handle._scope.journal
+
+    def close(self) -> None:
+        """Finish removing redacted bytes, and disconnect. Others that share the store reconnect by themselves."""
+        self._journal.release()
+
+
+def _shared_pond(url: str) -> Pond:
+    """One handle for each URL, so that a seam for each request shares its connections."""
+    settings = (
+        sorted(f"{name}={os.environ[name]}" for name in os.environ if name.startswith("AWS_"))
+        if url.startswith("s3:")
+        else []
+    )
+    with _shared_lock:
+        pond = _shared.get((url, *settings))
+        if pond is None or pond._scope.backend.is_stale():
+            pond = _shared[(url, *settings)] = Pond(url)
+        return pond
+
+
+def raising(sdk_error: type[Exception]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Make each `PondError` from a function the SDK's own error as well."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @wraps(function)
+        def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            try:
+                return function(*args, **kwargs)
+            except PondError as error:
+                if isinstance(error, sdk_error):
+                    raise
+                raise _as_both(type(error), sdk_error, *error.args) from error
+
+        return wrapper
+
+    return decorate
+
+
+def _as_both(kind: Any, sdk_error: Any, *args: object) -> Exception:
+    return _both(kind, sdk_error)(*args)
+
+
+@cache
+def _both(kind: type[PondError], sdk_error: type[Exception]) -> type[Exception]:
+    def reduce(error: Exception) -> tuple[Any, ...]:
+        return _as_both, (kind, sdk_error, *error.args)
+
+    return type(kind.__name__, (kind, sdk_error), {"__module__": kind.__module__, "__reduce__": reduce})
+
+
+def _new_lock_in_child() -> None:
+    global _shared_lock
+    _shared_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock_in_child)

@@ -1,0 +1,40 @@
+"""Everything that this package uses of Strands that is not public. `tests/strands/test_internals.py` watches it."""
+
+import sys
+from typing import Any
+
+from strands.storage import Storage
+from strands.storage.storage import _NamespacedStorage
+
+_REPOSITORY_MANAGER = "strands.session.repository_session_manager"
+
+
+def calling_manager() -> dict[str, Any]:
+    """The local variables of the `RepositorySessionManager` method that is calling, if one is.
+
+    A repository's methods are not told who calls them. One repository may serve two managers of the same session, and
+    telling their writes apart is what keeps the loser of a conflict from overwriting the winner.
+    """
+    frame = sys._getframe(1)
+    while frame.f_globals.get("__name__") != _REPOSITORY_MANAGER:
+        if frame.f_back is None:
+            return {}
+        frame = frame.f_back
+    return dict(frame.f_locals)
+
+
+def state_version(agent: Any) -> tuple[Any, int]:
+    """Changes when the agent's state does. Reading the state to find out would copy all of it."""
+    return agent.state, agent.state._get_version()
+
+
+def volatile_archive(agent: Any) -> Any:
+    """The context manager's archive, if it is kept only in memory and so has to be saved with the session."""
+    manager = getattr(agent, "context_manager", None)
+    archive = manager._archive_for(agent) if manager else None
+    return archive if archive is not None and not archive.is_durable else None
+
+
+def namespaced(storage: Storage, prefix: str) -> Storage:
+    """A view that the SDK knows to be namespaced, and so does not prefix again."""
+    return _NamespacedStorage(storage, prefix)

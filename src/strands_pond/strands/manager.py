@@ -1,0 +1,109 @@
+"""A Strands `SessionManager` that keeps every message, and otherwise saves only what changed."""
+
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from strands.bidi.hooks import BidiAgentStopEvent, BidiBeforeConnectionRestartEvent
+from strands.hooks import (
+    AfterInvocationEvent,
+    AfterMultiAgentInvocationEvent,
+    AfterNodeCallEvent,
+    AgentInitializedEvent,
+    HookOrder,
+    HookRegistry,
+    MessageAddedEvent,
+    MessageUpdatedEvent,
+    MultiAgentInitializedEvent,
+)
+from strands.session.session_manager import SessionManager
+from strands.types.content import Message
+from strands.types.exceptions import SessionException
+
+from ..errors import InvalidInputError
+from ..pond import PondLike
+from ..scope import DEFAULT_PROJECT
+from ..seam import UNSET, Seam, raising
+from .saver import AgentSaver
+from .teams import Team
+from .workers import in_thread
+
+if TYPE_CHECKING:
+    from strands.multiagent import MultiAgentBase
+    from strands.types.agent import LocalAgent
+
+_session_errors = raising(SessionException)
+
+
+class PondSessionManager(Seam, SessionManager["LocalAgent"]):
+    """Keeps a session of an `Agent`, `BidiAgent`, Graph or Swarm in a pond.
+
+    Args:
+        session_id: The session to carry on, or to start.
+        pond: A `Pond`, or its URL or path.
+        project: Whose session it is. By default the project of a confined `pond`, else `"default"`.
+    """
+
+    @_session_errors
+    def __init__(self, session_id: str, pond: PondLike = None, *, project: str = UNSET) -> None:
+        super().__init__(pond, project, DEFAULT_PROJECT)
+        self.session_id = session_id
+        self._key = self._scope.key(session_id)
+        self._savers: dict[str, AgentSaver] = {}
+        self._teams: dict[str, Team] = {}
+        self._readings = count()
+
+    def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
+        async def on_message(event: Any) -> None:
+            await in_thread(self.append_message, event.message, event.agent)
+
+        async def on_rest(event: Any) -> None:
+            await in_thread(self.sync_agent, event.agent)
+
+        async def on_team_step(event: Any) -> None:
+            # Read on the loop, where a Graph's parallel nodes change it.
+            await in_thread(self._save_team, event.source.id, event.source.serialize_state(), next(self._readings))
+
+        registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
+        registry.add_callback(MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source))
+        # Last, so that what other hooks do to the agent is saved with the event that they did it on.
+        for events, callback in (
+            ([MessageAddedEvent, MessageUpdatedEvent], on_message),
+            ([AfterInvocationEvent, BidiAgentStopEvent, BidiBeforeConnectionRestartEvent], on_rest),
+            ([AfterNodeCallEvent, AfterMultiAgentInvocationEvent], on_team_step),
+        ):
+            registry.add_callback(events, callback, order=HookOrder.SDK_LAST + 1)
+
+    @_session_errors
+    def initialize(self, agent: "LocalAgent", **kwargs: Any) -> None:
+        if agent.agent_id in self._savers:
+            raise InvalidInputError(
+                f"This manager already has an agent {agent.agent_id!r}. Give each agent its own agent_id or manager."
+            )
+        self._savers[agent.agent_id] = AgentSaver(self._journal, self._key, agent)
+
+    @_session_errors
+    def append_message(self, message: Message, agent: "LocalAgent", **kwargs: Any) -> None:
+        self._savers[agent.agent_id].save(agent, announced=message)
+
+    @_session_errors
+    def sync_agent(self, agent: "LocalAgent", **kwargs: Any) -> None:
+        """Save the agent now. Call it after changing `agent.messages` or `agent.state` between invocations."""
+        self._savers[agent.agent_id].save(agent, thorough=True)
+
+    @_session_errors
+    def redact_latest_message(self, redact_message: Message, agent: "LocalAgent", **kwargs: Any) -> None:
+        self._savers[agent.agent_id].redact(agent, redact_message)
+
+    @_session_errors
+    def initialize_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
+        team = self._teams[source.id] = Team(self._journal, self._key, source.id)
+        if (state := team.state) is not None:
+            source.deserialize_state(state)
+
+    @_session_errors
+    def sync_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
+        self._save_team(source.id, source.serialize_state(), next(self._readings))
+
+    @_session_errors
+    def _save_team(self, team_id: str, state: dict[str, Any], reading: int) -> None:
+        self._teams[team_id].save(state, reading)

@@ -1,0 +1,154 @@
+"""Strands' `MemoryStore`: recall of a project's earlier conversations."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from strands import tool
+from strands.memory import MemoryEntry, SearchOptions
+from strands.types.tools import AgentTool
+
+from .. import codec
+from ..backends.base import Mode
+from ..errors import InvalidInputError, NotFoundError
+from ..limits import MAX_QUERY_LENGTH, check_count
+from ..log import Record, View, existing, find_message
+from ..model import Hit, Message
+from ..operations.reading import messages_of
+from ..pond import PondLike
+from ..seam import UNSET, Seam
+from ..text.query import parse
+from ..text.snippets import snippet
+from .workers import in_thread
+
+_MOST_RESULTS = 50
+_SMALLEST_RESULT = 400
+_LOOK_AROUND = 50
+"""How many records to look through for the turn on each side of a hit: tool traffic may lie between."""
+
+
+class PondMemoryStore(Seam):
+    """Lets an agent recall what was said in one project's sessions, whichever client they came from.
+
+    Args:
+        pond: A `Pond`, or its URL or path.
+        project: The only project that recall reaches. It may be left out if `pond` is confined.
+        exclude_session: A session not to recall, such as the one that the agent is in.
+        name: The store's name, which also starts the name of its tool.
+        max_search_results: How many results a search gives, unless the caller asks for another number.
+        max_chars: The most characters in one result. The tool that reads on gives four times as many.
+        mode: How to search.
+    """
+
+    writable = False
+    extraction = None
+
+    def __init__(
+        self,
+        pond: PondLike = None,
+        *,
+        project: str = UNSET,
+        exclude_session: str | None = None,
+        name: str = "conversations",
+        max_search_results: int = 5,
+        max_chars: int = 1500,
+        mode: Mode = "keyword",
+    ) -> None:
+        super().__init__(pond, project, None)
+        if self._scope.project is None:
+            raise InvalidInputError("PondMemoryStore needs a project, so that no user recalls another's conversations.")
+        if check_count(max_chars, "max_chars") < _SMALLEST_RESULT:
+            raise InvalidInputError(f"max_chars must be at least {_SMALLEST_RESULT}.")
+        self.name = name
+        self.description: str | None = "What was said in earlier conversations."
+        self.max_search_results: int | None = max_search_results
+        self._exclude = exclude_session
+        self._max_chars = max_chars
+        self._mode: Mode = mode
+
+    async def search(self, query: str, options: SearchOptions | None = None) -> list[MemoryEntry]:
+        limit = (options or {}).get("max_search_results")
+        limit = self.max_search_results or 5 if limit is None else limit
+        return await in_thread(self._recall, query[:MAX_QUERY_LENGTH], max(0, min(limit, _MOST_RESULTS)))
+
+    def get_tools(self) -> list[AgentTool]:
+        @tool(name=f"{self.name}_read_on")
+        async def read_on(session_id: str, message_id: str, offset: int = 0) -> str:
+            """Read on in an earlier conversation, from a message that a memory search found.
+
+            Args:
+                session_id: The session that the search result names.
+                message_id: The message to start at.
+                offset: How many characters of that message to skip.
+            """
+            return await in_thread(self._read_on, session_id, message_id, max(offset, 0))
+
+        return [read_on]
+
+    def _recall(self, query: str, limit: int) -> list[MemoryEntry]:
+        entries: list[MemoryEntry] = []
+        shown: set[tuple[str, str]] = set()
+        # More than are needed, since a hit's neighbours are often hits too.
+        for hit in self.pond.search(query, 3 * limit + (_MOST_RESULTS if self._exclude else 0), self._mode):
+            if len(entries) == limit:
+                break
+            if hit.session_id == self._exclude or (hit.session_id, hit.message_id) in shown:
+                continue
+            with self._scope.backend.read(self._scope.key(hit.session_id)) as view:
+                around = _around(view, hit) if view else []
+            if around:
+                shown.update((hit.session_id, message.id) for message in around)
+                entries.append(self._entry(hit, around, query))
+        return entries
+
+    def _entry(self, hit: Hit, around: list[Message], query: str) -> MemoryEntry:
+        when = f"{hit.created_at:%Y-%m-%d %H:%M} UTC"
+        heading = f"{when}, {hit.source}, session {hit.session_id}, message {hit.message_id}"[: self._max_chars // 2]
+        # Each line also has its role, a line break, and perhaps two ellipses.
+        room = self._max_chars - len(heading) - 16 * len(around)
+        widths = {m.id: min(len(m.text), room // 4) for m in around if m.id != hit.message_id}
+        widths[hit.message_id] = room - sum(widths.values())
+        lines = [f"{message.role}: {snippet(message.text, parse(query), widths[message.id])[0]}" for message in around]
+        metadata: dict[str, Any] = {
+            "session_id": hit.session_id,
+            "message_id": hit.message_id,
+            "source": hit.source,
+            "created_at": hit.created_at.isoformat(),
+        }
+        return MemoryEntry(codec.well_formed("\n".join([heading, *lines])), self.name, metadata)
+
+    def _read_on(self, session_id: str, message_id: str, offset: int) -> str:
+        key = self._scope.key(session_id)
+        room, lines = 4 * self._max_chars, []
+        with self._scope.backend.read(key) as found:
+            if session_id == self._exclude:
+                raise NotFoundError(f"Session {session_id!r} is not one to recall.")
+            view = existing(found, key)
+            start = find_message(view, message_id)
+            for message in _spoken(view, _forwards(view, start)):
+                text = message.text[offset:]
+                lines.append(f"{message.role}: {text[:room]}")
+                if len(text) > room:
+                    lines.append(f"(More: message_id={message.id!r}, offset={offset + room})")
+                    break
+                room, offset = max(room - len(lines[-1]), 0), 0
+        return codec.well_formed("\n".join(lines)) or "(Nothing more was said.)"
+
+
+def _spoken(view: View, records: Iterable[Record]) -> Iterable[Message]:
+    return (message for message in messages_of(view.head, records) if message.text)
+
+
+def _forwards(view: View, start: Record) -> Iterable[Record]:
+    position, end = start.position, view.end(start.stream)
+    while position < end:
+        page = view.entries(start.stream, position, position + _LOOK_AROUND) or view.entries(start.stream, position)
+        yield from page
+        position = page[-1].position + 1
+
+
+def _around(view: View, hit: Hit) -> list[Message]:
+    """The hit, with the turn before it and the turn after."""
+    record = find_message(view, hit.message_id)
+    earlier = reversed(view.entries(record.stream, max(record.position - _LOOK_AROUND, 0), record.position))
+    return [*islice(_spoken(view, earlier), 1), *islice(_spoken(view, _forwards(view, record)), 2)]

@@ -1,0 +1,279 @@
+"""Strands' `SessionRepository`."""
+
+import threading
+from collections.abc import MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
+from strands.agent.conversation_manager import SlidingWindowConversationManager
+from strands.session.session_repository import SessionRepository
+from strands.types.exceptions import SessionException
+from strands.types.session import Session, SessionAgent, SessionMessage, SessionType
+
+from .. import clock, codec
+from ..errors import ConflictError, NotFoundError
+from ..formats.strands import agent, slots
+from ..formats.strands.messages import extends
+from ..limits import check_count, check_id
+from ..log import EDITED, MAIN, REDACTED, Change, Key, Record, View, existing, value_of
+from ..pond import PondLike
+from ..scope import DEFAULT_PROJECT
+from ..seam import UNSET, Seam, raising
+from .cursor import Cursor
+from .internals import calling_manager
+from .teams import Team
+
+if TYPE_CHECKING:
+    from strands.multiagent import MultiAgentBase
+
+_session_errors = raising(SessionException)
+
+_DIRECT_HOLDS = 10_000
+
+
+@dataclass
+class _Hold:
+    """What one caller has loaded of one agent."""
+
+    cursor: Cursor
+    state: bytes = b""
+    internals: bytes = b""
+    """As last read or written, less the times."""
+    created_at: str = ""
+    last: tuple[int, Any] | None = None
+    """The latest message, and its position."""
+
+
+class PondRepository(Seam, SessionRepository):
+    """Keeps the sessions of Strands' `RepositorySessionManager` in a pond.
+
+    Args:
+        pond: A `Pond`, or its URL or path.
+        project: Whose sessions these are. By default the project of a confined `pond`, else `"default"`.
+    """
+
+    def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
+        _session_errors(super().__init__)(pond, project, DEFAULT_PROJECT)
+        self._by_manager: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+        self._direct: LRUCache[Any, Any] = LRUCache(_DIRECT_HOLDS)
+        self._lock = threading.Lock()
+
+    @_session_errors
+    def create_session(self, session: Session, **kwargs: Any) -> Session:
+        body = codec.encode(session.to_dict(), "session")
+        # Two managers may both find a session missing. They conflict only if they then create the same agent.
+        may_exist = bool(calling_manager())
+
+        def plan(view: View | None) -> Change | None:
+            if view is None:
+                return Change([Record(MAIN, slots.SESSION, body)], agent.new_info())
+            stored = agent.check_source(view).get(MAIN, slots.SESSION)
+            if may_exist or (stored and stored.body == body):
+                return None
+            raise ConflictError(f"Session {session.session_id!r} already exists.")
+
+        self._journal.write(self._scope.key(session.session_id), plan)
+        return session
+
+    @_session_errors
+    def read_session(self, session_id: str, **kwargs: Any) -> Session | None:
+        with self._scope.backend.read(self._scope.key(session_id)) as view:
+            if view is None:
+                return None
+            stored = value_of(agent.check_source(view), MAIN, slots.SESSION, {})
+            created_at = stored.get("created_at") or clock.to_datetime(view.head.info.created_at).isoformat()
+            return Session(session_id, SessionType.AGENT, created_at, stored.get("updated_at") or created_at)
+
+    @_session_errors
+    def create_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
+        key, agent_id = self._place(session_id, session_agent.agent_id)
+        # A cursor that has seen nothing conflicts with an agent that exists.
+        hold = _Hold(Cursor(self._journal, key, agent_id, None))
+        self._set((key, agent_id), hold)
+        self._save_agent(hold, session_agent)
+
+    @_session_errors
+    def read_agent(self, session_id: str, agent_id: str, **kwargs: Any) -> SessionAgent | None:
+        key, agent_id = self._place(session_id, agent_id)
+        with self._scope.backend.read(key) as view:
+            saved = agent.load(view, agent_id) if view else None
+            if view is None or saved is None:
+                return None
+            cursor = Cursor(self._journal, key, agent_id, view)
+            started = clock.to_datetime(view.head.info.created_at).isoformat()
+
+        internals = dict(saved.internals)
+        created_at, updated_at = internals.pop(agent.COUNTED, (started, started))
+        manager_state = internals.pop(agent.MANAGER_STATE, None)
+        if manager_state is None:
+            # A converted session has had no conversation manager, so it takes on that of the agent which opens it.
+            manager = getattr(calling_manager().get("agent"), "conversation_manager", None)
+            manager_state = (manager or SlidingWindowConversationManager()).get_state()
+        loaded = SessionAgent(agent_id, saved.state, manager_state, internals, created_at, updated_at)
+        self._set((key, agent_id), _Hold(cursor, *_bodies(loaded), created_at))
+        return loaded
+
+    @_session_errors
+    def update_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
+        self._save_agent(self._hold(session_id, session_agent.agent_id)[0], session_agent)
+
+    @_session_errors
+    def create_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
+        hold, is_managed = self._hold(session_id, agent_id)
+        cursor = hold.cursor
+        wanted = check_count(session_message.message_id, "message id")
+        message = session_message.to_message()
+        marks = 0 if session_message.redact_message is None else REDACTED
+        record = slots.entry(agent_id, wanted, message, session_message.created_at, session_message.updated_at, marks)
+
+        def build(view: View | None) -> Sequence[Record]:
+            assert view is not None
+            record.slot = wanted
+            if is_managed and hold.last and extends(message, hold.last[1]):
+                record.slot = hold.last[0]
+                return [record]
+            if is_managed and wanted == cursor.end:
+                return [record]
+            if stored := view.get(agent_id, wanted):
+                if stored.body == record.body or (not is_managed and slots.message_in(stored) == message):
+                    return []
+                if not is_managed:
+                    raise cursor.conflict()
+            if is_managed:
+                # After an empty restore the manager counts from 0 again. It counts on from where this is put.
+                record.slot = max(wanted, cursor.end)
+            return [record, *agent.gap_records(view, agent_id, record.position)]
+
+        cursor.write(build, even_if_behind=not is_managed)
+        session_message.message_id = record.position
+        hold.last = (record.position, message)
+
+    @_session_errors
+    def read_message(self, session_id: str, agent_id: str, message_id: int, **kwargs: Any) -> SessionMessage | None:
+        key, agent_id = self._place(session_id, agent_id)
+        with self._scope.backend.read(key) as view:
+            record = agent.check_source(view).get(agent_id, check_count(message_id, "message id")) if view else None
+        return _session_message(record) if record else None
+
+    @_session_errors
+    def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
+        hold, _ = self._hold(session_id, agent_id)
+        position = check_count(session_message.message_id, "message id")
+        replacement: Any = session_message.to_message()
+
+        def build(view: View | None) -> Sequence[Record]:
+            if view is None or not (stored := view.get(agent_id, position)):
+                raise NotFoundError(f"Agent {agent_id!r} of session {session_id!r} has no message {position}.")
+            if session_message.redact_message is not None:
+                return agent.redactions(view, agent_id, [position], replacement)
+            created_at = codec.decode(stored.body)[1]
+            return [
+                slots.entry(agent_id, position, replacement, created_at, session_message.updated_at, REDACTED | EDITED)
+            ]
+
+        hold.cursor.write(build, even_if_behind=True)
+
+    @_session_errors
+    def list_messages(
+        self, session_id: str, agent_id: str, limit: int | None = None, offset: int = 0, **kwargs: Any
+    ) -> list[SessionMessage]:
+        key, agent_id = self._place(session_id, agent_id)
+        check_count(offset, "offset")
+        is_restore = "agent" in calling_manager()
+        with self._scope.backend.read(key) as found:
+            view = agent.check_source(existing(found, key))
+            saved = agent.load(view, agent_id) if is_restore or not view.end(agent_id) else None
+            if saved and saved.window and is_restore:
+                # Another class saved this agent, and knew its window better than an offset does.
+                messages = [SessionMessage(p.message, p.position) for p in agent.counted_window(view, agent_id, saved)]  # type: ignore[arg-type]
+            elif saved or view.end(agent_id):
+                records = agent.after(view, agent_id, offset, None if limit is None else check_count(limit, "limit"))
+                messages = list(map(_session_message, records))
+            else:
+                raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
+        if is_restore and messages and (hold := self._get((key, agent_id))[0]):
+            hold.last = (messages[-1].message_id, messages[-1].to_message())
+        return messages
+
+    @_session_errors
+    def create_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
+        key = self._scope.key(session_id)
+        team = Team(self._journal, key, multi_agent.id, load=False)
+        self._set((key, MAIN, multi_agent.id), team)
+        team.save(multi_agent.serialize_state())
+
+    @_session_errors
+    def read_multi_agent(self, session_id: str, multi_agent_id: str, **kwargs: Any) -> dict[str, Any] | None:
+        key = self._scope.key(session_id)
+        team = Team(self._journal, key, multi_agent_id)
+        if (state := team.state) is not None:
+            self._set((key, MAIN, multi_agent_id), team)
+        return state
+
+    @_session_errors
+    def update_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
+        name = (self._scope.key(session_id), MAIN, multi_agent.id)
+        if self._get(name)[0] is None and self.read_multi_agent(session_id, multi_agent.id) is None:
+            raise NotFoundError(f"Session {session_id!r} has no multi-agent state {multi_agent.id!r}.")
+        self._get(name)[0].save(multi_agent.serialize_state())
+
+    def _place(self, session_id: str, agent_id: str) -> tuple[Key, str]:
+        return self._scope.key(session_id), check_id(agent_id, "agent id")
+
+    def _hold(self, session_id: str, agent_id: str) -> tuple[_Hold, bool]:
+        """The caller's hold on an agent, and whether the caller is a manager."""
+        name = self._place(session_id, agent_id)
+        hold, is_managed = self._get(name)
+        if hold is None and self.read_agent(session_id, agent_id) is None:
+            raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
+        return hold or self._get(name)[0], is_managed
+
+    def _get(self, name: tuple[Any, ...]) -> tuple[Any, bool]:
+        holds = self._holds()
+        with self._lock:
+            return holds.get(name), holds is not self._direct
+
+    def _set(self, name: tuple[Any, ...], hold: _Hold | Team) -> None:
+        holds = self._holds()
+        with self._lock:
+            holds[name] = hold
+
+    def _holds(self) -> MutableMapping[Any, Any]:
+        """Each manager has holds of its own, for as long as it lives. All other callers share one set."""
+        manager = calling_manager().get("self")
+        return self._direct if manager is None else self._by_manager.setdefault(manager, {})
+
+    @staticmethod
+    def _save_agent(hold: _Hold, saved: SessionAgent) -> None:
+        hold.cursor.check()
+        state, internals = _bodies(saved)
+        if (state, internals) == (hold.state, hold.internals):
+            return
+        created_at = hold.created_at or saved.created_at
+        timed = agent.counted_internals(
+            saved.conversation_manager_state, saved._internal_state, created_at, saved.updated_at
+        )
+        records = [
+            Record(saved.agent_id, slots.INTERNALS, codec.encode(timed)),
+            Record(saved.agent_id, slots.STATE, state),
+        ]
+
+        def build(view: View | None) -> Sequence[Record]:
+            is_stored = state == hold.state and view is not None and view.get(saved.agent_id, slots.STATE)
+            return records[:1] if is_stored else records
+
+        hold.cursor.write(build)
+        hold.state, hold.internals, hold.created_at = state, internals, created_at
+
+
+def _bodies(saved: SessionAgent) -> tuple[bytes, bytes]:
+    internals = {**saved._internal_state, agent.MANAGER_STATE: saved.conversation_manager_state}
+    return codec.encode(saved.state, "agent.state"), codec.encode(internals, "agent")
+
+
+def _session_message(record: Record) -> SessionMessage:
+    message, created_at, updated_at = codec.decode(record.body)
+    is_redacted = record.marks & (REDACTED | EDITED) == REDACTED
+    return SessionMessage(message, record.slot, message if is_redacted else None, created_at, updated_at)  # type: ignore[arg-type]

@@ -1,0 +1,59 @@
+"""Strands' `Storage`."""
+
+import builtins
+
+from strands.storage import Storage
+from strands.storage.search import KeywordSearchStrategy
+from strands.storage.storage import StorageSearchResult
+from strands.types.exceptions import StorageError
+
+from ..errors import UnsupportedError
+from ..operations.values import Values
+from ..pond import PondLike
+from ..scope import DEFAULT_PROJECT
+from ..seam import UNSET, Seam, raising
+from ..text.english import STOP_WORDS
+from ..text.words import fold, words
+from .internals import namespaced
+from .workers import in_thread
+
+_storage_errors = raising(StorageError)
+
+
+class PondStorage(Seam):
+    """Bytes under keys, for `SnapshotSessionManager` and anything else that takes a `Storage`. Keys are opaque.
+
+    Args:
+        pond: A `Pond`, or its URL or path.
+        project: Whose values these are. By default the project of a confined `pond`, else `"default"`.
+    """
+
+    @_storage_errors
+    def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
+        super().__init__(pond, project, DEFAULT_PROJECT)
+        self._values = Values(self._journal, self._scope.project or DEFAULT_PROJECT)
+
+    async def write(self, key: str, data: bytes) -> None:
+        await in_thread(_storage_errors(self._values.write), key, data)
+
+    async def read(self, key: str) -> bytes | None:
+        return await in_thread(_storage_errors(self._values.read), key)
+
+    async def delete(self, key: str) -> None:
+        await in_thread(_storage_errors(self._values.delete), key)
+
+    async def list(self, query: str = "") -> builtins.list[str]:
+        return await in_thread(_storage_errors(self._values.names), query)
+
+    async def search(self, query: str) -> builtins.list[StorageSearchResult]:
+        """Every value that has any of the query's words in its key or its text, best first."""
+        has_content = not STOP_WORDS.issuperset(map(fold, words(query)))
+        try:
+            found = await in_thread(_storage_errors(self._values.search), query) if has_content else []
+        except UnsupportedError:
+            return await KeywordSearchStrategy().search(self, query)
+        return [StorageSearchResult(*result) for result in found]
+
+    def namespace(self, prefix: str) -> Storage:
+        """A view of the keys under a prefix."""
+        return namespaced(self, prefix)

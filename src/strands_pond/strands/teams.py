@@ -1,0 +1,42 @@
+"""The state of a Graph or a Swarm."""
+
+import threading
+from typing import Any
+
+from .. import codec
+from ..formats.strands import agent, slots
+from ..journal import Journal
+from ..limits import check_id
+from ..log import MAIN, Key, Record
+from .cursor import Cursor
+
+
+class Team:
+    """One orchestrator's saved state, as it was loaded or last saved."""
+
+    def __init__(self, journal: Journal, key: Key, team_id: str, load: bool = True) -> None:
+        self._name = slots.MULTI_AGENT + check_id(team_id, "multi-agent id")
+        self._body: bytes | None = None
+        self._reading = 0
+        self._lock = threading.Lock()
+        if not load:
+            self._cursor = Cursor(journal, key, MAIN, None, [self._name])
+            return
+        with journal.backend.read(key) as view:
+            record = agent.check_source(view).get(MAIN, self._name) if view else None
+            self._cursor = Cursor(journal, key, MAIN, view, [self._name])
+        self._body = record.body if record else None
+
+    @property
+    def state(self) -> dict[str, Any] | None:
+        return None if self._body is None else dict(codec.decode(self._body))
+
+    def save(self, state: dict[str, Any], reading: int = 0) -> None:
+        """Save a state, unless a later `reading` of it has overtaken this one."""
+        with self._lock:
+            self._cursor.check()
+            body = codec.encode(state, "The multi-agent state")
+            if body != self._body and reading >= self._reading:
+                self._cursor.write(lambda _: [Record(MAIN, self._name, body)])
+                self._body = body
+            self._reading = max(reading, self._reading)

@@ -1,0 +1,1 @@
+"""Words, queries and snippets: the parts of search that need no store."""
