@@ -49,6 +49,10 @@ class UnsupportedError(PondError):
     """This backend, or this installation, cannot do what was asked."""
 
     @classmethod
+    def cannot_erase(cls) -> "UnsupportedError":
+        return cls("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
+
+    @classmethod
     def missing_extra(cls, feature: str, extra: str) -> "UnsupportedError":
         return _MissingExtraError(f"{feature} needs the {extra!r} extra: pip install 'strands-pond[{extra}]'")
 

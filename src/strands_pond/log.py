@@ -21,6 +21,8 @@ MAIN: Final = ""
 LOOSE: Final = ""
 """The id of each project's hidden session, which holds the `Storage` values that name no session."""
 REMOVED: Final = b""
+CANONICAL: Final = "canonical"
+"""The format whose records are the JSON of a `Message`."""
 
 # Marks are bits.
 INHERITED: Final = 1

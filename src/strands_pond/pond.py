@@ -6,6 +6,7 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 from . import clock, codec, formats
 from .backends import Options, open_backend, resolve_url
 from .backends.base import Embedding, Mode, Params, Search
-from .errors import InvalidInputError, PondError
+from .errors import DamagedError, InvalidInputError, PondError
 from .journal import Journal
 from .limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
 from .log import Change, View, existing
@@ -248,7 +249,10 @@ class Pond:
             return copying.copy(self._scope, target._scope, progress)
 
     def status(self, check: bool = False) -> Status:
-        """Counts and sizes. With `check`, it also verifies every record and rebuilds a damaged index."""
+        """Counts and sizes. With `check`, it finishes erasures, verifies every record and rebuilds a damaged index."""
+        if check:
+            with suppress(DamagedError):
+                self._scope.backend.recover(self._scope.project)
         return self._scope.backend.status(self._scope.project, check)
 
 

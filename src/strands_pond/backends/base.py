@@ -84,6 +84,11 @@ class Backend(ABC):
 
     can_purge = True
 
+    @property
+    def identity(self) -> str:
+        """Equal for two handles on the same store."""
+        return self.url
+
     @abstractmethod
     def read(self, key: Key) -> AbstractContextManager[View | None]:
         """The session with every acknowledged write. A failure raises; None means that there is no session."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..errors import UnsupportedError
-from ..log import INHERITED, INJECTED, REPEAT, Record
+from ..log import CANONICAL, INHERITED, INJECTED, REPEAT, Record
 from ..model import Message
 from . import canonical, claude, codex, opencode, strands
 from .base import Format
@@ -12,7 +12,7 @@ FORMATS: dict[str, Format] = {module.SOURCE: module for module in (strands, clau
 
 _READERS: dict[str, Callable[[Record], Message | None]] = {
     **{source: module.read for source, module in FORMATS.items()},
-    canonical.FORMAT: canonical.read,
+    CANONICAL: canonical.read,
 }
 
 

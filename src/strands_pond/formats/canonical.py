@@ -6,15 +6,9 @@ from ..errors import DamagedError
 from ..log import Record
 from ..model import Message
 
-FORMAT = "canonical"
-
 
 def read(record: Record) -> Message | None:
     try:
         return msgspec.json.decode(record.body, type=Message)
     except msgspec.DecodeError as error:
         raise DamagedError(f"Message {record.message_id!r} cannot be decoded.") from error
-
-
-def body(message: Message) -> bytes:
-    return msgspec.json.encode(message)

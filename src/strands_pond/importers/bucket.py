@@ -17,7 +17,7 @@ def import_bucket(job: Job, url: str, options: Options, progress: Callable[[int,
     if not folders:
         raise NotFoundError(f"{url} holds no sessions of S3SessionManager. Give the prefix that it was given.")
     for done, folder in enumerate(folders, 1):
-        objects = {item.name.removeprefix(folder): item for item in bucket.list(folder)}
+        objects = {item.name.removeprefix(folder): item for item in bucket.objects(folder)}
         objects = {name: item for name, item in objects.items() if is_session_file(name)}
         try:
             if SESSION_FILE in objects:

@@ -8,12 +8,13 @@ from pathlib import Path
 from .. import codec
 from ..errors import InvalidInputError
 from ..formats import claude
-from ..formats.claude.layout import METADATA_TYPE, project_key
+from ..formats.claude.layout import METADATA_TYPE
 from ..formats.claude.transcript import noted
 from ..formats.fields import as_object, text
 from ..formats.lines import Line, read_whole
 from ..limits import check_id
 from ..log import MAIN, Info
+from ..projects import project_key
 from .job import Job, Stamp, file_stamp
 from .transcripts import import_lines
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from .. import clock, codec
 from ..errors import InvalidInputError
 from ..formats import codex
-from ..formats.claude.layout import project_key
 from ..formats.fields import Json, as_object, count, obj, text
 from ..formats.lines import Line
 from ..limits import check_id
 from ..log import INHERITED, MAIN, Info, Key
+from ..projects import project_key
 from .job import Job, Stamp
 from .transcripts import import_lines
 

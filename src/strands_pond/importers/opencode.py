@@ -12,10 +12,10 @@ import apsw
 from .. import clock, codec
 from ..errors import InvalidInputError
 from ..formats import opencode
-from ..formats.claude.layout import project_key
 from ..formats.fields import Json, as_object, obj, objects, text
 from ..limits import MAX_RECORD_BYTES, check_id
 from ..log import MAIN, Change, Info, Key, Record, View, value_of
+from ..projects import project_key
 from .job import Job, Stamp, stamp_of, stamped
 
 # The same file holds the user's credentials. These are the only tables that the connection may read.

@@ -18,7 +18,7 @@ _BATCH_SESSIONS = 1000
 
 
 def copy(source: Scope, target: Scope, progress: Progress | None) -> CopyReport:
-    if source.backend.url == target.backend.url:
+    if source.backend.identity == target.backend.identity:
         raise InvalidInputError("The source and the destination are the same store.")
     # Narrowing refuses two different projects.
     project = source.project if target.project is None else source.narrowed(target.project).project

@@ -58,7 +58,7 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
 
 def require_erasure(scope: Scope) -> None:
     if not scope.backend.can_purge:
-        raise UnsupportedError("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
+        raise UnsupportedError.cannot_erase()
 
 
 def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterator[Head]:

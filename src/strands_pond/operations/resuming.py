@@ -15,11 +15,11 @@ from ..errors import ErasedError, InvalidInputError, UnavailableError
 from ..files import create_whole
 from ..formats import FORMATS, claude, codex, opencode, strands, turns
 from ..formats.base import Format, Target
-from ..formats.claude.layout import project_key
 from ..formats.fields import as_object
 from ..formats.lines import read_lines
 from ..log import INHERITED, MAIN, Change, Info, Key, Record, View, all_records, existing, find_message
 from ..model import Message
+from ..projects import project_key
 from ..reports import Resumed
 from ..scope import Scope
 from . import lineage

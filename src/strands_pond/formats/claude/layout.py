@@ -2,41 +2,23 @@
 
 import os
 import re
-import unicodedata
 from pathlib import Path
 
 from ... import codec
 from ...errors import InvalidInputError
 from ...log import MAIN, Record, View, all_records
+from ...projects import project_key
 from ..base import Target
 from ..fields import as_object
 
 METADATA_TYPE = "agent_metadata"
 """The type that a subagent's `.meta.json` has as an entry."""
 
-_LONGEST_KEY = 200
 _SAFE_NAME = re.compile(r"\w[\w.-]*")
 
 
 def projects_folder() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "projects"
-
-
-def project_key(cwd: str) -> str:
-    """Claude's name for a working folder, which is also the project of every coding session in it."""
-    cwd = unicodedata.normalize("NFC", cwd)
-    units = memoryview(cwd.encode("utf-16-le", "surrogatepass")).cast("H")
-    key = "".join(chr(unit) if unit < 128 and chr(unit).isalnum() else "-" for unit in units)
-    if len(key) <= _LONGEST_KEY:
-        return key
-    checksum = 0
-    for character in cwd:
-        checksum = (checksum * 31 + ord(character)) % 2**32
-    checksum, digits = min(checksum, 2**32 - checksum), ""
-    while checksum:
-        checksum, digit = divmod(checksum, 36)
-        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
-    return f"{key[:_LONGEST_KEY]}-{digits or 0}"
 
 
 def branch(view: View, before: Record | None, target: Target) -> list[Record]:

@@ -1,0 +1,127 @@
+"""What S3 and a pond server share: with no transactions, a write claims the next commit number or tries again."""
+
+import os
+import random
+import threading
+import time
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+from ..errors import PondError, UnavailableError
+from ..limits import MIB
+from ..log import Head, Key, Plan, View
+from .base import Backend
+from .frames import Digests, Frame, MemoryLog
+
+PARALLEL_REQUESTS = 16
+
+_MEMORY_BYTES = 256 * MIB
+_BYTES_PER_LOG = 8192
+_CONTENTION_SECONDS = 120
+
+_Log = TypeVar("_Log", bound=MemoryLog)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_backends: "weakref.WeakSet[RemoteBackend[MemoryLog]]" = weakref.WeakSet()
+
+
+def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """No thread outlives the call, since a serverless host would freeze it."""
+    work = list(items)
+    if len(work) <= 1:
+        return list(map(function, work))
+    with ThreadPoolExecutor(min(len(work), PARALLEL_REQUESTS)) as pool:
+        return list(pool.map(function, work))
+
+
+class RemoteBackend(Backend, Generic[_Log]):
+    def __init__(self) -> None:
+        self._start_afresh()
+        _backends.add(self)  # type: ignore[arg-type]
+
+    @abstractmethod
+    def _new_log(self, digests: Digests) -> _Log: ...
+
+    @abstractmethod
+    def _refresh(self, log: _Log, key: Key | None) -> None:
+        """Apply the commits that the log has not had."""
+
+    @abstractmethod
+    def _commit(self, log: _Log, frame: Frame) -> bool:
+        """Store the frame and apply it, unless its number is taken."""
+
+    @contextmanager
+    def read(self, key: Key) -> Iterator[View | None]:
+        with self._held(key.digests) as log:
+            self._refresh(log, key)
+            yield log if log.current else None
+
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        def next_frame(log: _Log) -> Frame | None:
+            change = plan(log if log.current else None)
+            return log.next_frame(key, change) if change else None
+
+        with self._held(key.digests) as log:
+            frame = self._advance(log, key, next_frame)
+            return frame.head if frame else log.current
+
+    def forget(self, keys: Sequence[Key]) -> None:
+        with self._lock:
+            for key in keys:
+                self._logs.pop(key.digests, None)
+
+    def _advance(self, log: _Log, key: Key | None, next_frame: Callable[[_Log], Frame | None]) -> Frame | None:
+        """Commit what `next_frame` decides. The first try trusts the log in memory, which saves a request."""
+        is_fresh = False
+        deadline = time.monotonic() + _CONTENTION_SECONDS
+        while time.monotonic() < deadline:
+            frame = None
+            try:
+                frame = next_frame(log) if log.is_loaded else None
+            except PondError:
+                if is_fresh:
+                    raise
+            if (frame is None and is_fresh) or (frame and self._commit(log, frame)):
+                return frame
+            if is_fresh:
+                time.sleep(random.uniform(0, 0.01))
+            self._refresh(log, key)
+            is_fresh = True
+        raise UnavailableError(f"Other writers kept this session busy for {_CONTENTION_SECONDS} seconds. Try again.")
+
+    @contextmanager
+    def _held(self, digests: Digests) -> Iterator[_Log]:
+        with self._lock:
+            lock = self._locks.setdefault(digests, threading.RLock())
+        with lock:
+            with self._lock:
+                log = self._logs.get(digests) or self._new_log(digests)
+            try:
+                yield log
+            finally:
+                with self._lock:
+                    self._logs[digests] = log
+
+    def _start_afresh(self) -> None:
+        """Also runs in a forked child, which must share neither locks nor sockets with its parent."""
+        self._lock = threading.Lock()
+        self._locks: weakref.WeakValueDictionary[Digests, threading.RLock] = weakref.WeakValueDictionary()
+        self._logs: LRUCache[Digests, _Log] = LRUCache(
+            _MEMORY_BYTES, lambda log: min(log.size + _BYTES_PER_LOG, _MEMORY_BYTES // 2)
+        )
+
+
+def _after_fork() -> None:
+    for backend in _backends:
+        backend._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

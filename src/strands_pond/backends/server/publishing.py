@@ -1,0 +1,136 @@
+"""The conversation as ordinary pond messages and parts, for pond's own search, transcripts and resume."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from ... import clock, codec
+from ...codec import well_formed
+from ...limits import MIB
+from ...log import MAIN, REPEAT, Head, Reader, Record
+from ...model import Message, Part
+from ..frames import Frame, MemoryLog
+from . import naming
+from .carriers import pack
+from .client import Events, event
+
+# The exact record is in its carrier. What is published is cut to fit in one request, with room for JSON's escapes.
+_MESSAGE_CHARACTERS = MIB // 2
+_RAW_BYTES = 2 * MIB
+_MOST_PARTS = 900
+_DEEPEST = 100
+
+
+def due(log: MemoryLog, frame: Frame, reader: Reader) -> list[Record]:
+    """The entries that this commit publishes.
+
+    pond cannot take text back, and a guardrail redacts a prompt before it is answered. So a Strands prompt waits for
+    the next reply in its stream, whichever process writes that.
+    """
+    assert frame.head is not None
+    entries = [r for r in frame.records if isinstance(r.slot, int) and r.body and not r.marks & REPEAT]
+    if frame.head.format != naming.STRANDS:
+        return entries
+
+    def is_reply(record: Record) -> bool:
+        message = reader(naming.STRANDS, record)
+        return message is not None and message.role == "assistant"
+
+    published: list[Record] = []
+    for stream in dict.fromkeys(record.stream for record in entries):
+        new = {record.position: record for record in entries if record.stream == stream}
+        waiting, answered_to = {}, -1
+        for record in (record for record in log.backwards() if record.stream == stream):
+            if is_reply(record):
+                answered_to = record.position
+                break
+            waiting[record.position] = record
+        answered_to = max([answered_to, *(position for position, record in new.items() if is_reply(record))])
+        published += [record for position, record in {**waiting, **new}.items() if position <= answered_to]
+    return sorted(published, key=lambda record: record.seq)
+
+
+def events(head: Head, published_as: str, records: list[Record], reader: Reader) -> Iterator[Events]:
+    by_session: defaultdict[str, list[list[bytes]]] = defaultdict(list)
+    at = clock.to_datetime(head.info.created_at)
+    previous: datetime | None = None
+    for record in records:
+        message = reader(head.format, record) or Message("system", [])
+        at = message.created_at or at
+        if head.format == naming.STRANDS:
+            # pond orders messages by time.
+            at = previous = at if previous is None else max(at, previous + timedelta(microseconds=1))
+        is_session_row = head.format == naming.CODEX and record.slot == 0 and record.stream == MAIN
+        session = naming.stream_id(published_as, head.format, record.stream)
+        by_session[session] += [] if is_session_row else [_message(head, published_as, session, record, message, at)]
+    for session, messages in by_session.items():
+        yield Events(_session(head, published_as, session, records[0]), messages)
+
+
+def _session(head: Head, published_as: str, session: str, first: Record) -> bytes:
+    source: dict[str, Any] = {"adapter": head.info.source, "project_dir": naming.project_dir(head)}
+    if head.format == naming.CODEX and first.slot == 0 and first.stream == MAIN:
+        source["raw_record"] = _raw(first)
+    is_child = session != published_as
+    return event(
+        "session",
+        id=session,
+        parent_session_id=published_as if is_child else None,
+        source_agent=f"{head.info.source}/subagent" if is_child else head.info.source,
+        project=well_formed(head.key.project),
+        created_at=clock.to_datetime(head.info.created_at),
+        options={naming.OURS: pack(codec.encode(head.key)), "source": source},
+    )
+
+
+def _message(
+    head: Head, published_as: str, session: str, record: Record, message: Message, at: datetime
+) -> list[bytes]:
+    message_id = naming.message_id(published_as, head.format, record)
+    is_native = head.format in (naming.CLAUDE, naming.CODEX)
+    options = {"source": {"line": record.position + 1, "raw_record": _raw(record)}} if is_native else {}
+    parts = [] if message.role == "system" else message.parts[:_MOST_PARTS]
+    room = _MESSAGE_CHARACTERS // max(len(parts), 1)
+    common = {"session_id": session, "message_id": message_id}
+    return [
+        event("message", id=message_id, session_id=session, role=message.role, timestamp=at, options=options),
+        *(
+            event(
+                "part",
+                id=f"{message_id}:{ordinal:04}",
+                ordinal=ordinal,
+                type=part.type,
+                # An inherited message is already searchable where it was said.
+                provenance="injected" if message.inherited else part.provenance,
+                **common,
+                **_fields(part, room),
+            )
+            for ordinal, part in enumerate(parts)
+        ),
+    ]
+
+
+def _fields(part: Part, room: int) -> dict[str, Any]:
+    fields: dict[str, Any] = part.variant_data
+    if part.type == "file":
+        data = part.data if part.data and len(part.data) <= 4 * room else b""
+        fields["data"] = {"kind": "string", "value": base64.b64encode(data).decode()}
+    if part.type == "tool_call":
+        text = codec.to_json(part.params)
+        fields["params"] = (
+            codec.portable(part.params or {}) if len(text) <= room and _depth(part.params) < _DEEPEST else text
+        )
+    return {name: well_formed(value[:room]) if isinstance(value, str) else value for name, value in fields.items()}
+
+
+def _raw(record: Record) -> Any:
+    entry = codec.decode(record.body) if len(record.body) <= _RAW_BYTES else None
+    return codec.portable(entry) if _depth(entry) < _DEEPEST else None
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0

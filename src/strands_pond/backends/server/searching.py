@@ -1,0 +1,94 @@
+"""pond's search, held to the logs: a hit counts only if its message is still there, and in scope."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from ... import clock
+from ...errors import UnsupportedError
+from ...log import INHERITED, Key, Reader
+from ...text.query import parse
+from ...text.words import tokenize
+from ..base import Found, Search
+from . import logs, naming, wire
+from .client import Client, literal
+from .logs import ServerLog
+
+_RANK_DAMPING = 60
+
+
+def search(
+    client: Client,
+    open_log: Callable[[Key], AbstractContextManager[ServerLog]],
+    reader: Reader,
+    wanted: Search,
+    only: str | None,
+) -> list[Found]:
+    """`only` is the pond id of the one session to search, if there is one."""
+    if wanted.tools or wanted.values:
+        raise UnsupportedError("A pond server searches only what was said. The embedded store and S3 search tools too.")
+    for limit in dict.fromkeys((min(2 * wanted.limit, wire.MAX_HITS), wire.MAX_HITS)):
+        scores, has_more = _ask(client, wanted, only, limit)
+        found = _confirm(client, open_log, reader, wanted, scores)
+        if len(found) >= wanted.limit or not has_more:
+            break
+    return found
+
+
+def _ask(client: Client, wanted: Search, only: str | None, limit: int) -> tuple[dict[tuple[str, str], float], bool]:
+    filters: dict[str, Any] = {"session_id": only, "source_agent": wanted.source}
+    if wanted.project is not None:
+        filters["project"] = {"regex": naming.project_pattern(wanted.project)}
+    for name, bound in (("from_date", wanted.since), ("to_date", wanted.until)):
+        filters[name] = None if bound is None else clock.to_datetime(bound).date().isoformat()
+
+    modes = {"keyword": ["fts"], "semantic": ["vector"], "hybrid": ["fts", "vector"]}[wanted.mode]
+    scores: defaultdict[tuple[str, str], float] = defaultdict(float)
+    has_more = False
+    for mode in modes:
+        response = client.search(query=wanted.text, mode=mode, limit=limit, filters=filters)
+        has_more |= response.has_more
+        matches = [(session.session_id, match) for session in response.sessions for match in session.matches]
+        for rank, (session_id, match) in enumerate(sorted(matches, key=lambda pair: -pair[1].score)):
+            at = clock.to_micros(match.timestamp)
+            if wanted.role in (None, match.role) and (wanted.since or at) <= at < (wanted.until or at + 1):
+                scores[session_id, match.message_id] += match.score if len(modes) == 1 else 1 / (_RANK_DAMPING + rank)
+    return scores, has_more
+
+
+def _confirm(
+    client: Client,
+    open_log: Callable[[Key], AbstractContextManager[ServerLog]],
+    reader: Reader,
+    wanted: Search,
+    scores: dict[tuple[str, str], float],
+) -> list[Found]:
+    if not scores:
+        return []
+    names = ", ".join(map(literal, {session_id.partition("/")[0] for session_id, _ in scores}))
+    rows = client.rows(f"SELECT session_id, project, options FROM sessions WHERE session_id IN ({names})")
+    keys = {row["session_id"]: logs.key_of(row)[0] for row in rows}
+    query = parse(wanted.text)
+    # pond matches any word, even of a quoted phrase.
+    phrase = next(iter(query.terms)) if wanted.mode == "keyword" and query.exact and not query.otherwise else ""
+
+    found: list[Found] = []
+    by_session: dict[Key, dict[str, Found]] = {}
+    for (session_id, message_id), score in sorted(scores.items(), key=lambda item: -item[1]):
+        key = keys.get(session_id.partition("/")[0])
+        if len(found) == wanted.limit or key is None or wanted.project not in (None, key.project):
+            continue
+        if key not in by_session:
+            with open_log(key) as log:
+                records = (
+                    {hit: log.published(hit) for other, hit in scores if other == session_id} if log.current else {}
+                )
+                by_session[key] = {hit: Found(log.head, record, 0) for hit, record in records.items() if record}
+        match = by_session[key].get(message_id)
+        if match is None or match.record.marks & INHERITED or wanted.session_id not in (None, key.session_id):
+            continue
+        message = reader(match.head.format, match.record)
+        if message and message.text and (" " not in phrase or phrase in tokenize(message.text)[0]):
+            found.append(match._replace(score=score))
+    return found

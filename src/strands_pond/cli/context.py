@@ -1,0 +1,65 @@
+"""What every command shares: the store, session ids as people type them, and errors."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from ..backends.base import Listing
+from ..errors import NotFoundError, PondError
+from ..pond import Pond
+from ..projects import project_key
+from ..scope import only
+from .output import one_line
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PondError as error:
+            raise click.ClickException(one_line(str(error))) from error
+
+
+@dataclass
+class Context:
+    url: str | None
+    project: str | None
+
+    def open(self, create: bool = False) -> Pond:
+        pond = click.get_current_context().with_resource(Pond(self.url, create=create))
+        return self.confine(pond)
+
+    def confine(self, pond: Pond) -> Pond:
+        if self.project is None:
+            return pond
+        return pond.project(project_key(os.path.realpath(".")) if self.project == "." else self.project)
+
+
+def complete(pond: Pond, typed: str) -> tuple[str, str]:
+    """The project and id of the session that has this id, or else of the only one that starts with it."""
+    scope = pond._scope
+    try:
+        session = pond.session(typed)
+    except NotFoundError:
+        keys = [head.key for head in scope.backend.heads(Listing(scope.project, id_prefix=typed))]
+        if not keys:
+            raise NotFoundError(f"No session's id starts with {typed!r}. See `strands-pond sessions`.") from None
+        return only(keys, typed)
+    return session.project, session.id
+
+
+def suggest_ids(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    options = Context(**{name: context.find_root().params.get(name) for name in ("url", "project")})
+    try:
+        with Pond(options.url, create=False) as pond:
+            scope = options.confine(pond)._scope
+            heads = scope.backend.heads(Listing(scope.project, id_prefix=typed or None, limit=50))
+    except PondError:
+        return []
+    plain = (head for head in heads if head.key.session_id.isprintable())
+    return [CompletionItem(head.key.session_id, help=one_line(head.title or "")) for head in plain]

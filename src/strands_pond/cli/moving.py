@@ -1,0 +1,121 @@
+"""The commands that move sessions in, across and out."""
+
+import os
+import shlex
+
+import click
+
+from ..errors import NotFoundError
+from ..operations.resuming import TARGETS
+from ..pond import Pond
+from ..reports import ImportReport, Resumed
+from .context import Context, complete, json_option, suggest_ids
+from .output import counted, one_line, print_json, printable, progress, say
+
+
+@click.command("import")
+@click.argument("paths", nargs=-1, type=click.Path(readable=False))
+@json_option
+@click.pass_obj
+def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
+    """Import sessions of Claude Code, Codex, opencode or Strands. With no path, from the clients' usual folders."""
+    from ..importers import usual_places
+
+    places = paths or tuple(map(str, usual_places()))
+    if not places:
+        raise NotFoundError("Found no folder of Claude Code, Codex or opencode. Name a file or folder to import.")
+    for place in places:
+        if "://" not in place and not os.path.exists(place):
+            raise NotFoundError(f"There is no file or folder {place!r}. Check the path.")
+    pond, total = context.open(create=True), ImportReport()
+    for place in places:
+        with progress(f"Importing {place}") as advance:
+            report = pond.import_path(place, progress=advance)
+        total = ImportReport(**{name: value + getattr(report, name) for name, value in vars(total).items()})
+
+    if as_json:
+        print_json(total)
+    else:
+        passed_over = f", {total.erased:,} passed over as erased" if total.erased else ""
+        click.echo(
+            f"Imported {counted(total.records, 'record')} into {counted(total.sessions, 'session')}; "
+            f"{total.unchanged:,} unchanged{passed_over}."
+        )
+    for problem in total.problems:
+        say(one_line(problem))
+    if total.problems:
+        raise click.ClickException(f"{counted(len(total.problems), 'problem')}, listed above. The rest was imported.")
+
+
+@click.command()
+@click.argument("session", shell_complete=suggest_ids)
+@click.option("--to", required=True, type=click.Choice(list(TARGETS)), help="The client to carry on in.")
+@click.option(
+    "--cwd", type=click.Path(file_okay=False), help="Where it will run.  [default: the session's folder, or this one]"
+)
+@click.option("--before", metavar="MESSAGE", help="Branch just before this message.")
+@click.option("--into", metavar="PROJECT", help="The new session's project.")
+@click.option("--agent", metavar="ID", help="Which Strands agent to read from, or to write for.")
+@click.option("--folder", type=click.Path(file_okay=False), help="Write here, not in the client's own folder.")
+@json_option
+@click.pass_obj
+def resume(
+    context: Context,
+    session: str,
+    to: str,
+    cwd: str | None,
+    before: str | None,
+    into: str | None,
+    agent: str | None,
+    folder: str | None,
+    as_json: bool,
+) -> None:
+    """Carry a session on in any client. It never overwrites."""
+    pond = context.open()
+    _, session_id = complete(pond, session)
+    if cwd is None and not os.path.isdir(pond.session(session_id).cwd or ""):
+        cwd = os.getcwd()
+    resumed = pond.resume(session_id, to, cwd, before, project=into, agent_id=agent, folder=folder, write_files=True)
+    if as_json:
+        return print_json({**vars(resumed), "next": next_step(resumed, to, pond.url)})
+    return click.echo(printable(describe(resumed, to, pond.url)))
+
+
+def describe(resumed: Resumed, to: str, url: str) -> str:
+    how = "with its original records" if resumed.fidelity == "native" else "converted"
+    lines = [f"Session {one_line(resumed.session_id)} is ready for {to}, {how} ({resumed.fidelity})."]
+    if resumed.omitted:
+        lines.append("Left out: " + ", ".join(f"{count} {kind}" for kind, count in resumed.omitted.items()) + ".")
+    return "\n".join(
+        [*lines, *(f"File: {path}" for path in resumed.paths), "Next:", f"  {next_step(resumed, to, url)}"]
+    )
+
+
+def next_step(resumed: Resumed, to: str, url: str) -> str:
+    session_id = resumed.session_id
+    if to == "strands":
+        return f"Agent(session_manager=PondSessionManager({session_id!r}, {url!r}, project={resumed.project!r}))"
+    commands = {
+        "claude": [["claude", "--resume", session_id]],
+        "codex": [["codex", "resume", session_id]],
+        "opencode": [["opencode", "import", *map(str, resumed.paths)], ["opencode", "--session", session_id]],
+    }[to]
+    return " && ".join(map(shlex.join, [["cd", resumed.cwd or "."], *commands]))
+
+
+@click.command()
+@click.argument("destination", metavar="URL")
+@json_option
+@click.pass_obj
+def copy(context: Context, destination: str, as_json: bool) -> None:
+    """Bring another store up to date with this one, and verify it: a backup, a move or an export."""
+    pond = context.open()
+    with Pond(destination) as target, progress(f"Copying to {target.url}") as advance:
+        report = pond.copy_to(target, progress=advance)
+    if as_json:
+        return print_json(report)
+    notes = {"unchanged": report.unchanged, "erased there too": report.erased, "already erased there": report.refused}
+    details = "".join(f"; {count:,} {note}" for note, count in notes.items() if count)
+    return click.echo(
+        f"Copied and verified {counted(report.records, 'record')} of {counted(report.sessions, 'session')}{details}."
+    )

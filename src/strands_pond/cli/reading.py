@@ -1,0 +1,134 @@
+"""The commands that only read. None of them creates a store."""
+
+from datetime import date, datetime
+from typing import get_args
+
+import click
+import msgspec
+
+from ..backends.base import Mode
+from ..model import Role
+from .context import Context, complete, json_option, suggest_ids
+from .output import local_time, print_json, print_table, progress, say
+
+_source_option = click.option("--source", help="strands, claude-code, codex-cli or opencode.")
+
+
+def _day(value: str) -> date:
+    try:
+        return date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value.replace("Z", "+00:00"))
+    except ValueError:
+        raise ValueError(f"{value!r} is not a date such as 2027-01-31, or a time such as 2027-01-31T09:00Z.") from None
+
+
+@click.command()
+@_source_option
+@click.option("-n", "--limit", type=click.IntRange(0), help="How many. 0 is all.  [default: 30, or all with --json]")
+@click.option("--before", metavar="ID", shell_complete=suggest_ids, help="Only those older than this one.")
+@json_option
+@click.pass_obj
+def sessions(context: Context, source: str | None, limit: int | None, before: str | None, as_json: bool) -> None:
+    """List sessions, newest first."""
+    pond = context.open()
+    limit = (None if as_json else 30) if limit is None else limit or None
+    cursor = None
+    if before is not None:
+        project, session_id = complete(pond, before)
+        cursor = pond.project(project).session(session_id)
+    found = pond.sessions(source, limit and limit + 1, cursor)
+    shown = found[:limit]
+    if as_json:
+        return print_json(shown)
+    if not shown:
+        return say("No sessions. `strands-pond import` brings in those of Claude Code, Codex and opencode.")
+    rows = [(s.id, local_time(s.updated_at), s.source, s.project, s.title or "") for s in shown]
+    print_table(("ID", "UPDATED", "SOURCE", "PROJECT", "TITLE"), rows, ("cyan", "dim", "", "dim"))
+    return say("There are more: pass --limit 0, or --before with the last id.") if len(found) > len(shown) else None
+
+
+@click.command()
+@click.argument("session", shell_complete=suggest_ids)
+@click.option("-n", "--limit", type=click.IntRange(1), help="Only the last so many messages.")
+@click.option("--before", metavar="MESSAGE", help="Only the messages before this one.")
+@click.option("--full", is_flag=True, help="Unfold tool calls, and show reasoning and injected text.")
+@json_option
+@click.pass_obj
+def show(context: Context, session: str, limit: int | None, before: str | None, full: bool, as_json: bool) -> None:
+    """Read a session. The start of its id is enough."""
+    pond = context.open()
+    project, session_id = complete(pond, session)
+    pond = pond.project(project)
+    messages = pond.history(session_id, limit, before, injected=full)
+    if as_json:
+        return print_json([{**msgspec.structs.asdict(message), "text": message.text} for message in messages])
+    from .chat import print_chat
+
+    return print_chat(pond.session(session_id), messages, full)
+
+
+@click.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("-n", "--limit", type=click.IntRange(1), default=10, show_default=True, help="How many hits.")
+@click.option("--mode", type=click.Choice(get_args(Mode)), default="keyword", show_default=True)
+@click.option("--session", metavar="ID", shell_complete=suggest_ids, help="Only in this session.")
+@_source_option
+@click.option("--role", type=click.Choice(["user", "assistant", "tool"]))
+@click.option("--since", type=_day, metavar="DATE", help="From this day on, in UTC.")
+@click.option("--until", type=_day, metavar="DATE", help="Up to and including this day.")
+@click.option("--tools", is_flag=True, help="Search tool calls and results too.")
+@json_option
+@click.pass_obj
+def search(
+    context: Context,
+    query: tuple[str, ...],
+    limit: int,
+    mode: Mode,
+    session: str | None,
+    source: str | None,
+    role: Role | None,
+    since: date | None,
+    until: date | None,
+    tools: bool,
+    as_json: bool,
+) -> None:
+    """Find what was said: a word, a "quoted phrase" or a whole question."""
+    pond = context.open()
+    project, session_id = (None, None) if session is None else complete(pond, session)
+    with progress("Searching"):
+        hits = pond.search(
+            " ".join(query),
+            limit,
+            mode,
+            project=project,
+            session_id=session_id,
+            source=source,
+            role=role,
+            since=since,
+            until=until,
+            tools=tools,
+        )
+    if as_json:
+        return print_json(hits)
+    if not hits:
+        return say("Nothing found. Try other words" + ("." if tools else ", or --tools to search tool calls too."))
+    from .chat import print_hits
+
+    return print_hits(hits)
+
+
+@click.command()
+@click.argument("query")
+@click.argument("params", nargs=-1)
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=30, show_default=True, help="In seconds.")
+@json_option
+@click.pass_obj
+def sql(context: Context, query: str, params: tuple[str, ...], timeout: float, as_json: bool) -> None:
+    """Query the views sessions, messages and parts. PARAMS fill each ?, as text."""
+    pond = context.open()
+    with progress("Querying"):
+        rows = pond.sql(query, params, timeout=timeout)
+    if as_json:
+        return print_json(rows)
+    if not rows:
+        return say("No rows.")
+    return print_table(list(rows[0]), [["" if value is None else str(value) for value in row.values()] for row in rows])

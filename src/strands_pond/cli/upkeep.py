@@ -1,0 +1,100 @@
+"""The commands that erase and check."""
+
+import re
+from datetime import timedelta
+from functools import partial
+
+import click
+
+from ..reports import EraseReport
+from .context import Context, json_option, suggest_ids
+from .output import counted, one_line, print_json, progress, say
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_NAMED_IN_A_QUESTION = 20
+
+
+def _age(value: str) -> timedelta:
+    if not (match := re.fullmatch(r"(\d{1,6})([smhdw])", value)):
+        raise ValueError(f"{value!r} is not an age such as 90d, 12h or 2w.")
+    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+
+
+@click.command()
+@click.argument("session", required=False, shell_complete=suggest_ids)
+@click.option("--all", "everything", is_flag=True, help="Everything in the --project.")
+@click.option("--older-than", type=_age, metavar="AGE", help="Every session idle for longer than this, such as 90d.")
+@click.option("--cascade", is_flag=True, help="Also sessions that were made from it and continued.")
+@click.option("--allow-reuse", is_flag=True, help="Let the id be used again.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@json_option
+@click.pass_obj
+def erase(
+    context: Context,
+    session: str | None,
+    everything: bool,
+    older_than: timedelta | None,
+    cascade: bool,
+    allow_reuse: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Erase a session for good, by its whole id; or a project; or what is old."""
+    if (session is None) != (everything or older_than is not None):
+        raise click.UsageError("Give a session's whole id, or else --all or --older-than.")
+    pond = context.open()
+    run = partial(pond.erase_all, older_than) if session is None else partial(pond.erase, session, allow_reuse, cascade)
+    if not (yes or dry_run):
+        doomed = run(dry_run=True)
+        if doomed.sessions or doomed.values:
+            say("\n".join(_lines(doomed)[:_NAMED_IN_A_QUESTION]))
+            click.confirm(f"Erase {_amount(doomed)} for good?", abort=True, err=True)
+    with progress("Erasing"):
+        report = run(dry_run=dry_run)
+    if as_json:
+        return print_json(report)
+    click.echo("\n".join([*_lines(report), f"{'Would erase' if dry_run else 'Erased'} {_amount(report)}."]))
+    for path in report.files:
+        click.echo(one_line(f"Left alone, and written by resume: {path}"))
+    return None
+
+
+def _lines(report: EraseReport) -> list[str]:
+    return [one_line(f"{session.id} · {session.source} · project {session.project}") for session in report.sessions]
+
+
+def _amount(report: EraseReport) -> str:
+    return counted(len(report.sessions), "session") + (
+        f" and {counted(report.values, 'value')}" if report.values else ""
+    )
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="Verify every record, rebuild a damaged index, and finish erasures.")
+@json_option
+@click.pass_obj
+def status(context: Context, check: bool, as_json: bool) -> None:
+    """Count what the store holds, and check it."""
+    pond = context.open()
+    with progress("Checking" if check else "Counting"):
+        found = pond.status(check)
+    if as_json:
+        print_json(found)
+    else:
+        from rich.filesize import decimal
+
+        facts = {
+            "Store": one_line(found.url),
+            "Sessions": f"{found.sessions:,}",
+            "Messages": f"{found.messages:,}",
+            "Size": "known only to the server" if found.bytes is None else decimal(found.bytes),
+            "Index lag": counted(found.index_lag, "record"),
+            "Unfinished erasures": f"{found.unfinished_erasures:,}",
+        }
+        click.echo("\n".join(f"{name:<21}{value}" for name, value in facts.items()))
+        for line in [*found.repairs, *found.problems] or (["Every record is sound."] if check else []):
+            click.echo(one_line(line))
+    if found.problems:
+        raise click.ClickException(f"The store has {counted(len(found.problems), 'problem')}. Restore it from a copy.")

@@ -1,0 +1,22 @@
+"""The project that a coding session belongs to."""
+
+import unicodedata
+
+_LONGEST_KEY = 200
+
+
+def project_key(cwd: str) -> str:
+    """Claude's name for a working folder, which is also the project of every coding session in it."""
+    cwd = unicodedata.normalize("NFC", cwd)
+    units = memoryview(cwd.encode("utf-16-le", "surrogatepass")).cast("H")
+    key = "".join(chr(unit) if unit < 128 and chr(unit).isalnum() else "-" for unit in units)
+    if len(key) <= _LONGEST_KEY:
+        return key
+    checksum = 0
+    for character in cwd:
+        checksum = (checksum * 31 + ord(character)) % 2**32
+    checksum, digits = min(checksum, 2**32 - checksum), ""
+    while checksum:
+        checksum, digit = divmod(checksum, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return f"{key[:_LONGEST_KEY]}-{digits or 0}"

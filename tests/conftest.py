@@ -1,0 +1,103 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from strands_pond import Pond
+
+from .support import programs
+from .support.stores import BucketStore, Store
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+MODELS = Path(__file__).parent.parent / ".tools" / "models"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the machine's own sessions, settings or keys."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(
+            ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
+        ):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "HOME": str(folder),
+        "AWS_ACCESS_KEY_ID": programs.ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": programs.SECRET_KEY,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "FASTEMBED_CACHE_PATH": str(MODELS),
+    }.items():
+        monkeypatch.setenv(name, value)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint(tmp_path_factory):
+    with programs.moto(tmp_path_factory.mktemp("moto")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint(tmp_path_factory):
+    with programs.minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    store = Store("sqlite", tmp_path / "store" / "pond.db", tmp_path / "store")
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def s3_store(home, moto_endpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
+    store = BucketStore(tmp_path / "hosts")
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def minio_store(home, minio_endpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio_endpoint)
+    store = BucketStore(tmp_path / "hosts")
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def pond_program(tmp_path):
+    return programs.PondProgram(tmp_path / "server")
+
+
+@pytest.fixture
+def server_store(pond_program):
+    with pond_program.serve() as url:
+        store = Store("server", url, pond_program.folder)
+        yield store
+        store.close()
+
+
+@pytest.fixture(params=["sqlite", "s3", "server"])
+def store(request):
+    """An empty store on each backend."""
+    return request.getfixturevalue(f"{request.param}_store")
+
+
+@pytest.fixture(params=["sqlite", "s3"])
+def own_store(request):
+    """An empty store on each backend that has the package's own index, and can erase."""
+    return request.getfixturevalue(f"{request.param}_store")
+
+
+@pytest.fixture
+def pond(sqlite_store) -> Pond:
+    return sqlite_store.open(fsync=False)

@@ -1,0 +1,99 @@
+"""Real servers, started on loopback ports for tests and benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+INSTALL = {
+    "pond": "cargo install pond-db --version 0.20.2 --locked",
+    "minio": "micromamba create -p DIR -c conda-forge minio-server",
+    "codex": "npm install -g @openai/codex",
+    "opencode": "npm install -g opencode-ai",
+}
+ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+
+
+def require(program):
+    """The program's path. Without it the test skips, or fails where REQUIRE_PROGRAMS is set, as in CI."""
+    if path := shutil.which(program):
+        return path
+    stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+    return stop(f"{program} is not on PATH. Install it: {INSTALL[program]}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def bare_environment(home, **settings):
+    home.mkdir(parents=True, exist_ok=True)
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "AWS_EC2_METADATA_DISABLED": "true", **settings}
+
+
+@contextmanager
+def serving(command, environment, port, ready_path="/"):
+    url = f"http://127.0.0.1:{port}"
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + 120
+        while not _answers(url + ready_path):
+            assert process.poll() is None and time.monotonic() < deadline, f"{command[0]} did not start"
+            time.sleep(0.03)
+        yield url
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _answers(url):
+    try:
+        return httpx.get(url, verify=False).status_code < 500
+    except httpx.TransportError:
+        return False
+
+
+def moto(folder):
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    return serving(command, bare_environment(folder), port, "/moto-api/")
+
+
+def minio(folder):
+    port = free_port()
+    settings = {
+        "MINIO_ROOT_USER": ACCESS_KEY,
+        "MINIO_ROOT_PASSWORD": SECRET_KEY,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    command = [require("minio"), "server", str(folder / "data"), "--address", f"127.0.0.1:{port}"]
+    return serving(command, bare_environment(folder / "home", **settings), port, "/minio/health/cluster")
+
+
+class PondProgram:
+    """The `pond` command, on a store of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.environment = bare_environment(folder / "home")
+        self._command = [require("pond"), "--storage-path", str(folder / "data")]
+
+    def serve(self):
+        return serving([*self._command, "serve", "--port", str(self.port)], self.environment, self.port)
+
+    def run(self, *arguments):
+        done = subprocess.run(
+            [*self._command, *map(str, arguments)], env=self.environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
