@@ -7,7 +7,8 @@ from .. import codec
 from ..backends import Options
 from ..backends.s3.bucket import Bucket, Stored
 from ..errors import InvalidInputError, NotFoundError
-from .job import Job, stamp_of
+from .job import Job
+from .stamps import stamp_of
 from .strands import SESSION_FILE, import_session, is_session_file
 
 
@@ -22,7 +23,7 @@ def import_bucket(job: Job, url: str, options: Options, progress: Callable[[int,
         try:
             if SESSION_FILE in objects:
                 content = codec.digest(*(item.etag for item in objects.values()))
-                stamp = stamp_of((url, folder), int(content[:12], 16))
+                stamp = stamp_of((bucket.url, folder), int(content[:12], 16))
                 import_session(job, f"{bucket.url}/{folder.rstrip('/')}", partial(_download, bucket, objects), stamp)
         except InvalidInputError as error:
             job.problems.append(str(error))

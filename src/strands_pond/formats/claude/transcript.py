@@ -12,6 +12,8 @@ from ...log import REPEAT, Info, Record, View
 from ..fields import as_object, text
 from ..lines import Line
 
+_PAGE = 500
+
 
 class Tally:
     """What one stream holds, kept up by reading only what was added to it."""
@@ -31,17 +33,24 @@ class Tally:
         Pass `earlier` if the lines are a run of a whole transcript: the fingerprints of the lines before them.
         """
         self._catch_up(view)
-        given, uuids = Counter[bytes](), set()
         found: list[tuple[Line, Record]] = []
+        first_copies: dict[str, Line] = {}
+        given = Counter[bytes]()
         for line in lines:
-            entry_id, held = text(as_object(line.entry), "uuid"), self._held.get(line.fingerprint, 0)
-            times = given[line.fingerprint] = given.get(line.fingerprint, 0) + 1
-            if entry_id and (held or times > 1):
-                continue
-            if earlier is not None and earlier.get(line.fingerprint, 0) + times <= held:
-                continue
-            marks = REPEAT if entry_id and (entry_id in uuids or entry_id in self._uuids) else 0
-            uuids.add(entry_id)
+            marks = 0
+            if not line.uuid:
+                if earlier is not None and self._held:
+                    given[line.fingerprint] += 1
+                    if earlier[line.fingerprint] + given[line.fingerprint] <= self._held[line.fingerprint]:
+                        continue
+            elif line.uuid in self._uuids or line.uuid in first_copies:
+                first = first_copies.get(line.uuid)
+                fingerprint, marks = line.fingerprint, REPEAT
+                if self._held[fingerprint] or given[fingerprint] or (first and first.fingerprint == fingerprint):
+                    continue
+                given[fingerprint] = 1
+            else:
+                first_copies[line.uuid] = line
             found.append((line, Record(self._stream, self._end + len(found), line.body, marks)))
         return found
 
@@ -57,11 +66,13 @@ class Tally:
             return self._reset(0)
         if view.head.epoch != self._epoch or (self._last and view.get(self._stream, self._last.slot) != self._last):
             self._reset(view.head.epoch)
-        for record in view.entries(self._stream, self._end):
-            entry = codec.decode(record.body)
-            self._uuids.add(text(as_object(entry), "uuid"))
-            self._held[codec.fingerprint(entry)] += 1
-            self._end, self._last = record.position + 1, record
+        # A page at a time, so that memory does not grow with the session.
+        for start in range(self._end, view.end(self._stream), _PAGE):
+            for record in view.entries(self._stream, start, start + _PAGE):
+                entry = codec.decode(record.body)
+                self._uuids.add(text(as_object(entry), "uuid"))
+                self._held[codec.fingerprint(entry)] += 1
+                self._end, self._last = record.position + 1, record
         return None
 
 
@@ -69,7 +80,7 @@ def noted(info: Info, lines: Iterable[Line]) -> Info:
     """The session's info after more lines of its main stream."""
     cwd, title = info.cwd, info.title
     for line in lines:
-        entry = as_object(line.entry)
-        cwd = cwd or text(entry, "cwd") or None
-        title = text(entry, "customTitle") or title
+        cwd = cwd or text(line.entry, "cwd") or None
+        if "customTitle" in line.entry:
+            title = text(line.entry, "customTitle") or title
     return info.but(cwd=cwd, title=title, subagent=False, summary=None)

@@ -1,0 +1,73 @@
+"""The files of Strands' `LocalFileStorage`: snapshots, and the values that go with them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from .. import codec
+from ..formats.fields import as_object
+from ..formats.lines import parse_document, read_bytes
+from ..formats.strands import slots, snapshots
+from ..formats.strands.drafts import Draft, Positions
+from ..log import Change, Info, View
+from ..operations.values import Values
+from ..scope import DEFAULT_PROJECT
+from .job import Job
+from .stamps import is_worked_on, last_left_at, left_at, micros
+
+_SESSIONLESS = ("offloader/", "memory/")
+_HALF_WRITTEN = ".__strands_"
+
+
+class Storages:
+    """The storages that some files are in. A storage is known by its snapshots."""
+
+    def __init__(self, job: Job, paths: Iterable[Path], given: Path) -> None:
+        self._job = job
+        self._values = Values(job.scope.journal, job.scope.project or DEFAULT_PROJECT)
+        self._roots = {root for path in paths if (root := _root(path, given))}
+
+    def key_of(self, path: Path) -> str | None:
+        if not self._roots or path.name.startswith(_HALF_WRITTEN):
+            return None
+        keys = (path.relative_to(up).as_posix() for up in path.parents if up in self._roots)
+        return next((key for key in keys if snapshots.route(key) or key.startswith(_SESSIONLESS)), None)
+
+    def import_value(self, path: Path, name: str) -> None:
+        job, (key, to) = self._job, self._values.place(name)
+        data, held = read_bytes(path), self._values.read(name)
+        if data == held:
+            return job.count(key, 0)
+        written = path.stat().st_mtime_ns // 1000
+        if to.agent_id:
+            written = micros(as_object(parse_document(data, path)), "created_at") or written
+        is_older = bool(to.agent_id and held and written < micros(as_object(codec.parse_input(held)), "created_at"))
+        runs = snapshots.split(data) if to.agent_id else None
+
+        def plan(view: View | None) -> Change | None:
+            worked_on = view.head if view and is_worked_on(view.head) else None
+            # Even a snapshot under a new key adds its messages to those that the agent has now.
+            if worked_on and (to.agent_id or held is not None):
+                if written > last_left_at(worked_on):
+                    job.report_diverged(path, key)
+                return None
+            if is_older:
+                return None
+            draft = Draft(view, name, to)
+            draft.put(data if runs is None else draft.snapshot(runs, Positions()))
+            if (change := draft.change()) and not worked_on:
+                change.at = max(written, view.head.updated_at) if view else written
+                change.info = left_at(view.head.info if view else Info(slots.SOURCE, written), change.at)
+            return change
+
+        return job.add(path, key, slots.SOURCE, plan, len(data))
+
+
+def _root(path: Path, given: Path) -> Path | None:
+    """The base folder of the storage that a file is a snapshot in."""
+    if not path.name.startswith("snapshot_") or not snapshots.route(path.as_posix()):
+        return None
+    session = next(up.parent for up in path.parents if up.name == "scopes")
+    if session.parent.name == "session":
+        return session.parent.parent
+    # Under a namespace, nothing marks the base, so it is the folder that was named.
+    return given if given in session.parents else session.parent.parent
