@@ -47,7 +47,7 @@ def import_folder(job: Job, folder: Path) -> None:
     named = ((path.relative_to(folder).as_posix(), path) for path in folder.rglob("*.json"))
     files = {name: path for name, path in named if is_session_file(name)}
     numbers = [file_stamp(path).numbers for path in files.values()]
-    stamp = stamp_of(folder, len(files), *map(sum, zip(*numbers, strict=True)))
+    stamp = stamp_of(folder, len(files), *(sum(column) % 2**63 for column in zip(*numbers, strict=True)))
     import_session(job, str(folder), lambda: ((name, read_bytes(path)) for name, path in files.items()), stamp)
 
 

@@ -1,9 +1,9 @@
 """The files of Strands' `LocalFileStorage`: snapshots, and the values that go with them."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
-from .. import codec
 from ..formats.fields import as_object
 from ..formats.lines import parse_document, read_bytes
 from ..formats.strands import slots, snapshots
@@ -25,6 +25,8 @@ class Storages:
         self._job = job
         self._values = Values(job.scope.journal, job.scope.project or DEFAULT_PROJECT)
         self._roots = {root for path in paths if (root := _root(path, given))}
+        # An agent's snapshots come one after another, and need not each read its whole history.
+        self._positions = lru_cache(maxsize=1)(lambda _session, _agent_id: Positions())
 
     def key_of(self, path: Path) -> str | None:
         if not self._roots or path.name.startswith(_HALF_WRITTEN):
@@ -37,11 +39,12 @@ class Storages:
         data, held = read_bytes(path), self._values.read(name)
         if data == held:
             return job.count(key, 0)
-        written = path.stat().st_mtime_ns // 1000
-        if to.agent_id:
-            written = micros(as_object(parse_document(data, path)), "created_at") or written
-        is_older = bool(to.agent_id and held and written < micros(as_object(codec.parse_input(held)), "created_at"))
+        is_snapshot = _is_snapshot(path)
+        written = (_taken_at(data, path) if is_snapshot else 0) or path.stat().st_mtime_ns // 1000
+        if is_snapshot and held and written < _taken_at(held, path):
+            return job.count(key, 0)
         runs = snapshots.split(data) if to.agent_id else None
+        positions = self._positions(key, to.agent_id)
 
         def plan(view: View | None) -> Change | None:
             worked_on = view.head if view and is_worked_on(view.head) else None
@@ -50,10 +53,8 @@ class Storages:
                 if written > last_left_at(worked_on):
                     job.report_diverged(path, key)
                 return None
-            if is_older:
-                return None
             draft = Draft(view, name, to)
-            draft.put(data if runs is None else draft.snapshot(runs, Positions()))
+            draft.put(data if runs is None else draft.snapshot(runs, positions))
             if (change := draft.change()) and not worked_on:
                 change.at = max(written, view.head.updated_at) if view else written
                 change.info = left_at(view.head.info if view else Info(slots.SOURCE, written), change.at)
@@ -62,9 +63,17 @@ class Storages:
         return job.add(path, key, slots.SOURCE, plan, len(data))
 
 
+def _is_snapshot(path: Path) -> bool:
+    return path.name.startswith("snapshot_") and snapshots.route(path.as_posix()) is not None
+
+
+def _taken_at(snapshot: bytes, path: Path) -> int:
+    return micros(as_object(parse_document(snapshot, path)), "created_at")
+
+
 def _root(path: Path, given: Path) -> Path | None:
     """The base folder of the storage that a file is a snapshot in."""
-    if not path.name.startswith("snapshot_") or not snapshots.route(path.as_posix()):
+    if not _is_snapshot(path):
         return None
     session = next(up.parent for up in path.parents if up.name == "scopes")
     if session.parent.name == "session":
