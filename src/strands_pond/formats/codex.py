@@ -117,6 +117,12 @@ def files(view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
     return {path: b"".join(codec.to_line(record.body) for record in view.entries(MAIN))}
 
 
+def is_fork(view: View) -> bool:
+    """Whether the rollout leaves its earlier history in another one."""
+    opening = (as_object(codec.decode(record.body)) for record in view.entries(MAIN, stop=1))
+    return any(obj(obj(line, "payload"), "history_base") for line in opening)
+
+
 def find_rollout(home: Path, session_id: str) -> Path | None:
     if not _SAFE_ID.fullmatch(session_id):
         return None

@@ -1,13 +1,12 @@
 """opencode's sessions, in the shape of its export: the session's `info`, and one `{info, parts}` a message."""
 
-import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from .. import clock, codec
-from ..errors import InvalidInputError
 from ..log import MAIN, Record, View, value_of
 from ..model import Message, Part, Usage
 from .base import Target
@@ -20,8 +19,9 @@ FILE_TYPES = IMAGE_TYPES | {"application/pdf"}
 INFO = "info"
 """The value that holds the session's own `info`."""
 
+CLEARED = "(This old result was cleared to save room.)"
+
 _MODEL = {"providerID": "strands-pond", "modelID": "resumed"}
-_SAFE_ID = re.compile(r"\w+")
 
 
 def new_id(seed: str) -> str:
@@ -29,40 +29,26 @@ def new_id(seed: str) -> str:
 
 
 def read(record: Record) -> Message | None:
-    if not isinstance(record.slot, int):
-        return None
-    stored = as_object(codec.decode(record.body))
-    info = obj(stored, "info")
-    parts = [part for given in objects(stored, "parts") for part in _parts(given)]
-    for part in parts if info.get("summary") is True else ():
-        part.injected = True
-    tokens, cache = obj(info, "tokens"), obj(obj(info, "tokens"), "cache")
-    if not parts and not tokens:
-        return None
-    output = count(tokens, "output") + count(tokens, "reasoning")
-    return Message(
-        "assistant" if info.get("role") == "assistant" else "user",
-        parts,
-        clock.parse(obj(info, "time").get("created")),
-        text(info, "modelID") or None,
-        Usage(count(tokens, "input"), output, count(cache, "read"), count(cache, "write")) if tokens else None,
-    )
+    return _message(as_object(codec.decode(record.body))) if isinstance(record.slot, int) else None
 
 
 def context(view: View, stream: str, before: Record | None) -> list[Message]:
     live: dict[str, Message] = {}
     tail_start = ""
-    for record in _entries(view, before):
-        stored = as_object(codec.decode(record.body))
-        info, message = obj(stored, "info"), read(record)
+    for number, stored in enumerate(_standing(view, before)):
         for part in objects(stored, "parts"):
             if part.get("type") == "compaction":
                 tail_start = text(part, "tail_start_id")
-        message_id = text(info, "id") or record.message_id
+            if obj(obj(part, "state"), "time").get("compacted"):
+                part["state"].update(output=CLEARED, attachments=[])
+        info, message = obj(stored, "info"), _message(stored)
+        message_id = text(info, "id") or str(number)
         if message and info.get("summary") is True and message.parts and not info.get("error"):
             kept = list(live)[list(live).index(tail_start) :] if tail_start in live else []
             live = {message_id: as_said(message), **{earlier: live[earlier] for earlier in kept}}
         elif message:
+            # A message is one response, so its calls were made together and answered after it.
+            message.parts.sort(key=lambda part: part.type == "tool_result")
             live[message_id] = message
     return list(live.values())
 
@@ -98,21 +84,25 @@ def write(turns: list[Message], target: Target) -> list[Record]:
 
 
 def branch(view: View, before: Record | None, target: Target) -> list[Record]:
-    messages = [as_object(codec.decode(record.body)) for record in _entries(view, before)]
-    return _with_new_ids(as_object(value_of(view, MAIN, INFO)), messages, target.session_id)
+    # The branch is no one's subagent, has nothing to undo, and has not been shared.
+    session = as_object(value_of(view, MAIN, INFO))
+    session = {name: value for name, value in session.items() if name not in ("parentID", "revert", "share")}
+    return _with_new_ids({**session, "directory": target.cwd}, _standing(view, before), target.session_id)
 
 
 def files(view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
     session_id = view.head.key.session_id
-    if not _SAFE_ID.fullmatch(session_id):
-        raise InvalidInputError(f"{session_id!r} is not an id that opencode accepts.")
     export = {"info": value_of(view, MAIN, INFO), "messages": [codec.decode(r.body) for r in view.entries(MAIN)]}
     folder = folder or platformdirs.user_data_path("strands-pond") / "opencode"
     return {folder / f"{session_id}.json": codec.to_line(codec.encode(export))}
 
 
-def _entries(view: View, before: Record | None) -> list[Record]:
-    return view.entries(MAIN, stop=before.position) if before else view.entries(MAIN)
+def _standing(view: View, before: Record | None) -> list[Json]:
+    """The messages before that record, or else all that were not undone. opencode deletes those at the next prompt."""
+    records = view.entries(MAIN, stop=before.position) if before else view.entries(MAIN)
+    messages = [as_object(codec.decode(record.body)) for record in records]
+    undone = "" if before else text(obj(as_object(value_of(view, MAIN, INFO)), "revert"), "messageID")
+    return list(takewhile(lambda message: not undone or obj(message, "info").get("id") != undone, messages))
 
 
 def _with_new_ids(session: Json, messages: list[Json], session_id: str) -> list[Record]:
@@ -137,6 +127,24 @@ def _with_new_ids(session: Json, messages: list[Json], session_id: str) -> list[
 def _rename(holder: Json, name: str, renamed: dict[str, str]) -> None:
     if name in holder and text(holder, name) in renamed:
         holder[name] = renamed[text(holder, name)]
+
+
+def _message(stored: Json) -> Message | None:
+    info = obj(stored, "info")
+    parts = [part for given in objects(stored, "parts") for part in _parts(given)]
+    for part in parts if info.get("summary") is True else ():
+        part.injected = True
+    tokens, cache = obj(info, "tokens"), obj(obj(info, "tokens"), "cache")
+    if not parts and not tokens:
+        return None
+    output = count(tokens, "output") + count(tokens, "reasoning")
+    return Message(
+        "assistant" if info.get("role") == "assistant" else "user",
+        parts,
+        clock.parse(obj(info, "time").get("created")),
+        text(info, "modelID") or None,
+        Usage(count(tokens, "input"), output, count(cache, "read"), count(cache, "write")) if tokens else None,
+    )
 
 
 def _parts(part: Json) -> list[Part]:

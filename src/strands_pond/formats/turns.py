@@ -11,6 +11,7 @@ from ..model import Message, Part, Role
 
 NO_RESULT = "The call was interrupted before it returned."
 NO_OUTPUT = "(no output)"
+ONLY_FILES = "(The result is a file.)"
 OPENING = "(The conversation so far follows.)"
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
@@ -54,8 +55,8 @@ class _Mender:
         elif part.type == "tool_result":
             self._add_result(message, part)
         elif part.type == "file":
-            if self._takes(part, role):
-                self._open(role, message).parts.append(replace(part, name=codec.well_formed(part.name)))
+            for file in self._taken([part], has_room=role == "user"):
+                self._open(role, message).parts.append(file)
         elif part.text.strip():
             self._open(role, message).parts.append(Part("text", codec.well_formed(part.text)))
 
@@ -99,16 +100,18 @@ class _Mender:
         # With a repeated id, the open turn's calls are answered in order, and before any older one.
         result = next((part for part in awaited if any(part is due for due in self._due)), awaited[-1])
         awaited[:] = [part for part in awaited if part is not result]
-        result.files = [file for file in given.files if self._takes(file, "user")]
-        result.text = codec.well_formed(given.text) if given.text.strip() else NO_OUTPUT
+        # A failure is text alone, to Anthropic's API and to opencode.
+        result.files = self._taken(given.files, has_room=not given.is_failure)
+        result.text = codec.well_formed(given.text) if given.text.strip() else ONLY_FILES if given.files else NO_OUTPUT
         result.is_failure = given.is_failure
         if self._due:
             self._open("user", message)
 
-    def _takes(self, file: Part, role: Role) -> bool:
-        takes = role == "user" and bool(file.data) and file.media_type in self._file_types
-        self.omitted.update([] if takes else ["file"])
-        return takes
+    def _taken(self, files: list[Part], has_room: bool) -> list[Part]:
+        """The files that the target can take in this place. The others are counted."""
+        taken = [file for file in files if has_room and file.data and file.media_type in self._file_types]
+        self.omitted += Counter(file=len(files) - len(taken))
+        return [replace(file, name=codec.well_formed(file.name)) for file in taken]
 
 
 def _safe(name: str, otherwise: str) -> str:

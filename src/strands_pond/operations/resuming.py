@@ -1,6 +1,7 @@
 """Carrying a session on in any client."""
 
 import os
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,10 @@ DEFAULT_AGENT = "default"
 
 TARGETS: dict[str, Format] = {"strands": strands, "claude": claude, "codex": codex, "opencode": opencode}
 
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_ID_FORMS = {"claude": _UUID, "codex": _UUID, "opencode": re.compile(r"ses_[0-9A-Za-z_]{1,64}")}
+"""The ids that a client resumes by. They are also safe as file names. Strands takes any."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -55,14 +60,13 @@ class _Resumption:
         with scope.backend.read(source) as view:
             self._source = existing(view, source).head
         self._is_native = self._source.format == self._target.SOURCE
-        self._cwd = request.cwd or self._source.info.cwd or os.getcwd()
+        self._cwd = request.cwd or _resolved(self._source.info.cwd or os.getcwd())
         self._project = self._choose_project()
         self._omitted = Counter[str]()
 
     def run(self) -> Resumed:
         source = self._source
-        stays = self._is_native and self._request.before is None and self._project == source.key.project
-        if stays and (paths := self._write_files(source.key, in_place=True)) is not None:
+        if self._can_stay() and (paths := self._write_files(source.key, in_place=True)) is not None:
             return self._result(source.key, paths)
         for attempt in count():
             key = self._derive(attempt)
@@ -70,14 +74,22 @@ class _Resumption:
                 return self._result(key, paths)
         raise AssertionError
 
+    def _can_stay(self) -> bool:
+        """Whether the client can carry on in the source itself, with no new session."""
+        request, key = self._request, self._source.key
+        if (form := _ID_FORMS.get(request.to)) and not form.fullmatch(key.session_id):
+            return False
+        return self._is_native and request.before is None and self._project == key.project
+
     def _choose_project(self) -> str:
         request, source = self._request, self._source
         if request.project is not None:
             return self._scope.narrowed(request.project).project or request.project
         if self._scope.project is not None or self._target is strands:
             return source.key.project
-        # Codex and opencode find a session by its id alone, so one of their own stays where it is.
-        stays = self._is_native and (request.cwd in (None, source.info.cwd) or self._target is not claude)
+        # A rollout names its first folder for good. Claude and opencode file a session under the one it runs in.
+        has_moved = request.cwd not in (None, _resolved(source.info.cwd or ""))
+        stays = self._is_native and (self._target is codex or not has_moved)
         return source.key.project if stays else project_key(self._cwd)
 
     def _derive(self, attempt: int) -> Key | None:
@@ -146,7 +158,7 @@ class _Resumption:
         with self._scope.backend.read(key) as found:
             view = existing(found, key)
             files = self._target.files(view, self._cwd, self._request.folder)
-            needs_parent = self._target is codex and view.end(codex.BASE) > 0
+            needs_parent = self._target is codex and codex.is_fork(view)
         try:
             if main := next(iter(files), None):
                 if main.exists() and not _serves(main, files[main], in_place):
@@ -163,7 +175,9 @@ class _Resumption:
 
     def _restore_parent(self) -> bool:
         """Codex reads a fork's earlier history from its parent's rollout."""
-        parent = Key(*self._source.info.parent or ())
+        if not self._source.info.parent:
+            return False
+        parent = Key(*self._source.info.parent)
         with self._scope.backend.read(parent) as view:
             if view is None:
                 return False
@@ -173,6 +187,11 @@ class _Resumption:
         cwd = None if self._target is strands else self._cwd
         fidelity: Literal["native", "foreign"] = "native" if self._is_native else "foreign"
         return Resumed(key.session_id, key.project, fidelity, cwd, paths, dict(self._omitted))
+
+
+def _resolved(cwd: str) -> str:
+    """The folder as a client that runs in it names it. One that is on another machine is left as it is."""
+    return os.path.realpath(cwd) if os.path.isdir(cwd) else cwd
 
 
 def _serves(path: Path, content: bytes, in_place: bool) -> bool:

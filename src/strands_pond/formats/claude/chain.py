@@ -12,6 +12,11 @@ from .entries import to_message
 
 
 def context(view: View, stream: str, before: Record | None) -> list[Message]:
+    return [message for entry in live_entries(view, stream, before) if (message := _message(entry))]
+
+
+def live_entries(view: View, stream: str, before: Record | None) -> list[Json]:
+    """The entries that lead to the end of the conversation, or to that record."""
     records = view.entries(stream, stop=before.position + 1) if before else view.entries(stream)
     entries: dict[str, Json] = {}
     parents: dict[str, str | None] = {}
@@ -40,7 +45,7 @@ def context(view: View, stream: str, before: Record | None) -> list[Message]:
     live = list(reversed(chain))
     if before and live:
         del entries[live.pop()]
-    return [message for entry in _with_parallel_calls(entries, live) if (message := _message(entry))]
+    return _with_parallel_calls(entries, live)
 
 
 def _preserved(boundary: Json, entries: dict[str, Json], parents: dict[str, str | None]) -> tuple[str, list[str]]:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ... import codec
 from ...errors import InvalidInputError
-from ...log import MAIN, Record, View, all_records
+from ...log import MAIN, Record, View
 from ...projects import project_key
 from ..base import Target
-from ..fields import as_object
+from ..fields import as_object, text
+from .chain import live_entries
 
 METADATA_TYPE = "agent_metadata"
 """The type that a subagent's `.meta.json` has as an entry."""
@@ -22,7 +23,8 @@ def projects_folder() -> Path:
 
 
 def branch(view: View, before: Record | None, target: Target) -> list[Record]:
-    return [record for record in all_records(view) if not before or record.stream != MAIN or record.seq < before.seq]
+    end = _end_of_lead_up(view, before) if before else view.end(MAIN)
+    return [record for record in view.backwards() if record.stream != MAIN or record.position < end][::-1]
 
 
 def files(view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
@@ -45,3 +47,10 @@ def files(view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
         if sidecar is not None:
             contents[stem.with_name(f"{stem.name}.meta.json")] = codec.to_json(sidecar).encode()
     return contents
+
+
+def _end_of_lead_up(view: View, before: Record) -> int:
+    """Claude carries on from a transcript's last message. After a rewind, the one just above is an abandoned one."""
+    live = {entry["uuid"] for entry in live_entries(view, MAIN, before)}
+    earlier = reversed(view.entries(MAIN, stop=before.position))
+    return next((r.position + 1 for r in earlier if text(as_object(codec.decode(r.body)), "uuid") in live), 0)
