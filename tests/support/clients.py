@@ -1,0 +1,175 @@
+"""The real Claude, Codex and opencode programs, and a Strands agent, each talking to a scripted model."""
+
+import asyncio
+import base64
+import json
+import os
+import subprocess
+from pathlib import Path
+from unittest import mock
+
+import claude_agent_sdk
+
+from examples import claude_offline
+from examples.model_server import Item, fault_in
+from strands_pond import PondSessionManager
+from strands_pond.claude import PondSessionStore
+
+from .agents import agent_on, repository_manager
+from .programs import bare_environment, require
+
+
+class Client:
+    """One client, with a home folder of its own, that works in `cwd`."""
+
+    def __init__(self, model, home, cwd):
+        self.model, self.home, self.cwd = model, home, cwd
+        self.environment = bare_environment(home)
+
+    def resume(self, pond, session_id, **options):
+        return pond.resume(session_id, self.name, self.cwd, **options)
+
+    def carry_on(self, pond, resumed, prompt="What next?"):
+        """Say `prompt` in the resumed session. Returns what the model was sent."""
+        self.model.conversations.clear()
+        self.say(pond, resumed, prompt)
+        assert not self.model.refusals
+        asked = [sent for sent in self.model.conversations if any(prompt in item.text for item in sent)]
+        return [item for item in asked[-1] if item.kind != "system"]
+
+    def run(self, *command):
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.cwd,
+            env={**self.environment, "PWD": str(self.cwd)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == 0, f"{self.model.refusals}\n{done.stdout}\n{done.stderr}"
+        return done.stdout
+
+
+class Claude(Client):
+    """Claude through the SDK, which reads and writes the store."""
+
+    name = "claude"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.environment = claude_offline.environment(self.model.url, self.home)
+        self.sessions = self.home / ".claude" / "projects"
+
+    def ask(self, prompt, store, **options):
+        with mock.patch.dict(os.environ, self.environment, clear=True):
+            return asyncio.run(claude_offline.ask(prompt, **{"cwd": self.cwd, "session_store": store, **options}))
+
+    def entries(self, store, session_id):
+        key = {"project_key": claude_agent_sdk.project_key_for_directory(self.cwd), "session_id": session_id}
+        return asyncio.run(store.load(key))
+
+    def say(self, pond, resumed, prompt):
+        assert self.ask(prompt, PondSessionStore(pond), resume=resumed.session_id).session_id == resumed.session_id
+
+
+class ClaudeCode(Claude):
+    """`claude --resume`, which reads and writes a file."""
+
+    def resume(self, pond, session_id, **options):
+        return super().resume(pond, session_id, folder=self.sessions, write_files=True, **options)
+
+    def say(self, pond, resumed, prompt):
+        program = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+        output = self.run(program, "--resume", resumed.session_id, "--output-format", "json", "--print", prompt)
+        assert json.loads(output)["session_id"] == resumed.session_id
+
+
+class Codex(Client):
+    name = "codex"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.program = require("codex")
+        self.folder = self.home / ".codex"
+        self.sessions = self.folder / "sessions"
+        self.folder.mkdir()
+        self.environment.update(CODEX_HOME=str(self.folder), SCRIPTED_KEY="dummy")
+        (self.folder / "config.toml").write_text(
+            f"""
+            model_provider = "mock"
+            check_for_update_on_startup = false
+            analytics.enabled = false
+            features.plugins = false
+
+            [model_providers.mock]
+            name = "mock"
+            base_url = "{self.model.url}/v1"
+            wire_api = "responses"
+            env_key = "SCRIPTED_KEY"
+            """
+        )
+
+    def resume(self, pond, session_id, **options):
+        return super().resume(pond, session_id, folder=self.folder, **options)
+
+    def say(self, pond, resumed, prompt):
+        output = self.run(self.program, "exec", "--skip-git-repo-check", "--json", "resume", resumed.session_id, prompt)
+        assert json.loads(output.splitlines()[0])["thread_id"] == resumed.session_id
+
+
+class Opencode(Client):
+    name = "opencode"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.program = require("opencode")
+        self.sessions = self.home / ".local" / "share" / "opencode" / "opencode.db"
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{self.model.url}/v1", "apiKey": "dummy"},
+            "models": {"scripted": {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
+        }
+        settings = {"provider": {"mock": provider}, "enabled_providers": ["mock"], "snapshot": False}
+        switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE")
+        self.environment.update({f"OPENCODE_DISABLE_{switch}": "1" for switch in switches})
+        # It installs its plugin package on first start, unless npm is kept off the network.
+        self.environment.update(OPENCODE_CONFIG_CONTENT=json.dumps(settings), npm_config_offline="true")
+
+    def ask(self, prompt, *options):
+        return self.run(self.program, "run", "--pure", "--model", "mock/scripted", *options, prompt)
+
+    def say(self, pond, resumed, prompt):
+        self.run(self.program, "import", "--pure", *resumed.paths)
+        self.ask(prompt, "--session", resumed.session_id)
+
+
+class Strands(Client):
+    name = "strands"
+    manager = PondSessionManager
+
+    def say(self, pond, resumed, prompt):
+        agent = agent_on(self.manager(resumed.session_id, pond, project=resumed.project))
+        agent(prompt)
+        sent = [item for message in agent.model.requests[0] for item in _items(message["role"], message["content"])]
+        assert fault_in(sent) is None
+        self.model.conversations.append(sent)
+
+
+class StrandsRepository(Strands):
+    manager = staticmethod(repository_manager)
+
+
+def _items(role, content):
+    for block in content:
+        if "text" in block:
+            yield Item(role, block["text"])
+        elif call := block.get("toolUse"):
+            yield Item("call", call["name"], call["toolUseId"], call["input"])
+        elif result := block.get("toolResult"):
+            text, *files = _items(role, result["content"])
+            yield from (Item("result", text.text, result["toolUseId"]), *files)
+        elif thinking := block.get("reasoningContent"):
+            yield Item("thinking", thinking["reasoningText"].get("signature", ""))
+        else:
+            yield Item("file", base64.b64encode((block.get("image") or block["document"])["source"]["bytes"]).decode())
