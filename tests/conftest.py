@@ -21,19 +21,10 @@ MODELS = Path(__file__).parent.parent / ".tools" / "models"
 def home(tmp_path_factory, monkeypatch):
     """No test sees the machine's own sessions, settings or keys."""
     folder = tmp_path_factory.mktemp("home")
-    for name in list(os.environ):
-        if name.startswith(
-            ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
-        ):
-            monkeypatch.delenv(name)
-    for name, value in {
-        "HOME": str(folder),
-        "AWS_ACCESS_KEY_ID": programs.ACCESS_KEY,
-        "AWS_SECRET_ACCESS_KEY": programs.SECRET_KEY,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "FASTEMBED_CACHE_PATH": str(MODELS),
-    }.items():
+    settings = {**programs.isolated_settings(folder), "FASTEMBED_CACHE_PATH": str(MODELS)}
+    for name in os.environ.keys() - settings.keys():
+        monkeypatch.delenv(name)
+    for name, value in settings.items():
         monkeypatch.setenv(name, value)
     return folder
 

@@ -64,6 +64,8 @@ def _titled(plan: Plan, view: View | None) -> Change | None:
         return None
     info = change.info or (view.head.info if view else None)
     assert info is not None
+    if info.cleared and any(record.body for record in change.records):
+        change.info = info = info.but(cleared=False)
     first = info.first_prompt
     for record in change.records:
         if not isinstance(record.slot, int) or (first and first[0] != record.message_id):

@@ -80,6 +80,8 @@ class Info(Struct, omit_defaults=True):
     children: Sequence[Sequence[str]] = ()
     subagent: bool = False
     """Whether it holds only a subagent's work."""
+    cleared: bool = False
+    """Whether it was deleted on a backend that cannot erase. It is not listed until it is written again."""
     files: Sequence[str] = ()
     """Files that `resume` wrote."""
     imported: dict[str, list[int]] = {}

@@ -8,8 +8,8 @@ _LONGEST_KEY = 200
 def project_key(cwd: str) -> str:
     """Claude's name for a working folder, which is also the project of every coding session in it."""
     cwd = unicodedata.normalize("NFC", cwd)
-    units = memoryview(cwd.encode("utf-16-le", "surrogatepass")).cast("H")
-    key = "".join(chr(unit) if unit < 128 and chr(unit).isalnum() else "-" for unit in units)
+    # One dash for an emoji, as the SDK has it when it loads a session. The CLI writes two, but looks in every folder.
+    key = "".join(character if character.isascii() and character.isalnum() else "-" for character in cwd)
     if len(key) <= _LONGEST_KEY:
         return key
     checksum = 0

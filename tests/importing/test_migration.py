@@ -208,10 +208,7 @@ def test_an_erased_session_stays_erased(pond, source):
     assert (pond.import_path(source.path).erased, pond.sessions()) == (1, [])
 
 
-def test_a_graph_carries_on_from_where_it_failed(pond, source, route, request):
-    if route[0] == "snapshots" and route[1] != "storage":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="Only PondStorage reads a Graph's snapshot."))
-
+def test_a_graph_carries_on_from_where_it_failed(pond, source, route):
     def graph(manager, second):
         builder = GraphBuilder()
         nodes = agent_on(None, "First done"), agent_on(None, second)

@@ -94,6 +94,15 @@ def test_a_summary_is_kept_only_if_all_that_it_covers_is(pond, summarizing, befo
     assert texts(summarizing(branch_id).messages) == [*window, "Q6", "ok"]
 
 
+def test_a_branch_from_behind_two_summaries_has_neither(pond, summarizing):
+    original = summarizing("chat", "A6", "A7", "A8", "Second summary")
+    count_to(original, 8, first=6)
+    original.conversation_manager.reduce_context(original)
+    original("Q9")
+
+    assert texts(summarizing(branch(pond, "Q5")).messages) == ["Q1", "A1", "Q2", "A2", "Q3", "A3", "Q4", "A4"]
+
+
 def test_a_summary_goes_to_another_client(pond, summarizing):
     assert spoken(pond, pond.resume("chat", "claude").session_id) == ["Summary\nQ3", "A3", "Q4", "A4", "Q5", "A5"]
 

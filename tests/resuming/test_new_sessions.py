@@ -209,7 +209,7 @@ def test_a_source_that_ran_behind_a_symbolic_link_goes_where_the_sdk_looks(pond,
 
 
 @pytest.mark.parametrize(
-    "folder", ["/", "/t/a_b c.d", "/t/张三", "/t/e\u0301", "/t/\udcff", "/" + "a" * 199, "/" + "a" * 200, "/é" * 150]
+    "folder", ["/", "/t/a_b c.d", "/t/张三😀", "/t/e\u0301", "/t/\udcff", "/" + "a" * 199, "/" + "a" * 200, "/é" * 150]
 )
 def test_the_project_key_is_the_sdks(folder):
     assert project_key(folder) == project_key_for_directory(folder)

@@ -18,6 +18,7 @@ INSTALL = {
     "opencode": "npm install -g opencode-ai",
 }
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+_PERSONAL = ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
 
 
 def require(program):
@@ -32,6 +33,18 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def isolated_settings(home):
+    """This process's environment, less the machine's own sessions, settings and keys."""
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(_PERSONAL)},
+        "HOME": str(home),
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
 
 
 def bare_environment(home, **settings):

@@ -1,13 +1,13 @@
 """The interface of a backend. `tests/backends/test_contract.py` is its definition."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from ..errors import ErasedError
-from ..log import Grave, Head, Key, Plan, Record, View
+from ..log import LOOSE, Grave, Head, Key, Plan, Record, View
 from ..reports import Status
 
 Params = Sequence[Any] | Mapping[str, Any]
@@ -36,11 +36,11 @@ class Listing:
     before: tuple[int, Key] | None = None
     limit: int | None = None
     hidden: bool = False
-    """Whether to include each project's session of loose values."""
+    """Whether to include each project's session of loose values, and cleared sessions."""
 
     def admits(self, head: Head) -> bool:
         return (
-            (self.hidden or bool(head.key.session_id))
+            (self.hidden or not (head.key.session_id == LOOSE or head.info.cleared))
             and self.project in (None, head.key.project)
             and self.source in (None, head.info.source)
             and head.key.session_id.startswith(self.id_prefix or "")
@@ -92,6 +92,12 @@ class Backend(ABC):
     @abstractmethod
     def read(self, key: Key) -> AbstractContextManager[View | None]:
         """The session with every acknowledged write. A failure raises; None means that there is no session."""
+
+    def read_many(self, keys: Sequence[Key]) -> Iterator[View | None]:
+        """Each session in turn, from the storage and never from memory, in as few round trips as the backend can."""
+        for key in keys:
+            with self.read(key) as view:
+                yield view
 
     @abstractmethod
     def write(self, key: Key, plan: Plan) -> Head | None:
@@ -149,9 +155,6 @@ class Backend(ABC):
     @abstractmethod
     def release(self) -> None:
         """Finish pending work and drop connections. The backend reconnects if it is used again."""
-
-    def forget(self, keys: Sequence[Key]) -> None:  # noqa: B027 - only some backends keep logs in memory
-        """Make the next read of these sessions come from the storage."""
 
     def is_stale(self) -> bool:
         """Whether opening the same URL now would reach something else."""

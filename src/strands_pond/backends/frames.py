@@ -146,7 +146,8 @@ class MemoryLog:
             records[place] = Record(*place, record.body, record.marks, old.seq if old and keeps_place else seq)
         number = self.number + 1
         head = change.applied_to(key, self.current)
-        return Frame(number, number, head, list(records.values()), number if change.purge else 0, self.graves)
+        in_order = sorted(records.values(), key=lambda record: record.seq)
+        return Frame(number, number, head, in_order, number if change.purge else 0, self.graves)
 
     def since(self, first: int) -> Frame:
         """One frame for every commit from `first` on."""

@@ -22,6 +22,7 @@ from .frames import Digests, Frame, MemoryLog
 PARALLEL_REQUESTS = 16
 
 _MEMORY_BYTES = 256 * MIB
+_READ_TOGETHER = 32
 _BYTES_PER_LOG = 8192
 _CONTENTION_SECONDS = 120
 
@@ -72,10 +73,14 @@ class RemoteBackend(Backend, Generic[_Log]):
             frame = self._advance(log, key, next_frame)
             return frame.head if frame else log.current
 
-    def forget(self, keys: Sequence[Key]) -> None:
-        with self._lock:
-            for key in keys:
-                self._logs.pop(key.digests, None)
+    def read_many(self, keys: Sequence[Key]) -> Iterator[View | None]:
+        for start in range(0, len(keys), _READ_TOGETHER):
+            logs = [(key, self._new_log(key.digests)) for key in keys[start : start + _READ_TOGETHER]]
+            self._refresh_many(logs)
+            yield from (log if log.current else None for _, log in logs)
+
+    def _refresh_many(self, pairs: Sequence[tuple[Key, _Log]]) -> None:
+        in_parallel(lambda pair: self._refresh(pair[1], pair[0]), pairs)
 
     def _advance(self, log: _Log, key: Key | None, next_frame: Callable[[_Log], Frame | None]) -> Frame | None:
         """Commit what `next_frame` decides. The first try trusts the log in memory, which saves a request."""

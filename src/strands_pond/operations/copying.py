@@ -102,19 +102,21 @@ class _Copy:
         self._source.recover(self._project)
         held = self._carry_erasures()
         versions = self._source.versions(self._project)
+        current = {key for key, head in held.items() if tuple(head.info.copied or ())[:2] == versions.get(key)}
+        self._report.unchanged = sum(bool(key.session_id) for key in current)
+        keys = [key for key in versions if key not in current and key not in self._unpurged]
         batch: list[_Session] = []
         size = 0
-        for done, (key, version) in enumerate(versions.items(), 1):
-            if key in held and tuple(held[key].info.copied or ())[:2] == version:
-                self._report.unchanged += bool(key.session_id)
-            elif session := self._load(key):
-                batch.append(session)
-                size += sum(len(record.body) for record in session.records)
-            if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS or done == len(versions):
+        for done, view in enumerate(self._source.read_many(keys), 1):
+            if view:
+                batch.append(_Session(view.head, all_records(view)))
+                size += sum(len(record.body) for record in batch[-1].records)
+            if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS:
                 self._write(batch)
                 batch, size = [], 0
             if progress:
-                progress(done, len(versions))
+                progress(done, len(keys))
+        self._write(batch)
         self._target.recover(self._project)
 
         if self._unpurged:
@@ -147,10 +149,6 @@ class _Copy:
             self._target.add_graves([grave for group in graves.values() for grave in group if grave not in known])
         return held
 
-    def _load(self, key: Key) -> _Session | None:
-        with self._source.read(key) as view:
-            return _Session(view.head, all_records(view)) if view and key not in self._unpurged else None
-
     def _write(self, batch: list[_Session]) -> None:
         outcomes = self._journal.write_many([(session.head.key, session) for session in batch])
         for session, outcome in zip(batch, outcomes, strict=True):
@@ -167,16 +165,13 @@ class _Copy:
         self._verify([(session, head) for session, head in zip(batch, outcomes, strict=True) if isinstance(head, Head)])
 
     def _verify(self, written: list[tuple[_Session, Head]]) -> None:
-        """Read back from the destination's storage, and not from its memory."""
-        self._target.forget([head.key for _, head in written])
-        for session, head in written:
-            with self._target.read(head.key) as view:
-                if view and view.head.version != head.version:
-                    continue
-                for record in session.written:
-                    stored = view.get(record.stream, record.slot) if view else None
-                    if (stored.body if stored else b"") != record.body:
-                        raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")
+        views = self._target.read_many([head.key for _, head in written])
+        for (session, head), view in zip(written, views, strict=True):
+            # One that has been written since cannot be compared.
+            for record in session.written if view is None or view.head.version == head.version else ():
+                stored = view.get(record.stream, record.slot) if view else None
+                if (stored.body if stored else b"") != record.body:
+                    raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")
 
 
 def _names(keys: list[Key]) -> str:

@@ -1,17 +1,18 @@
 """Deciding what an erasure takes with it. The backend removes the bytes."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from ..backends.base import Listing
-from ..errors import ContinuedError, NotFoundError, UnsupportedError
+from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
 from ..formats.strands import slots
-from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, existing
+from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View
 from ..reports import EraseReport
 from ..scope import Scope
 from . import lineage
-from .reading import head_of, messages_of
+from .reading import head_of, listed_head, messages_of
 
 OnContinued = Literal["refuse", "erase", "spare"]
 
@@ -21,7 +22,7 @@ def erase(
 ) -> EraseReport:
     require_erasure(scope)
     try:
-        head = head_of(scope, session_id)
+        head = _head(scope, session_id)
     except NotFoundError:
         # An erasure that raised or was killed has already taken the session out of sight.
         scope.backend.recover(scope.project)
@@ -34,6 +35,14 @@ def erase(
     _erase(scope, derived, report, dry_run)
     _erase(scope, [head], report, dry_run, final=not allow_reuse)
     return report
+
+
+def erase_if_idle(scope: Scope, head: Head) -> bool:
+    """Erase a session and free its id, unless it has been written since this head was read."""
+    report = EraseReport()
+    _erase(scope, list(_derived(scope, head, "spare", {head.key})), EraseReport(), dry_run=False)
+    _erase(scope, [head], report, dry_run=False, final=False, idle_since=head.updated_at + 1)
+    return bool(report.sessions)
 
 
 def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseReport:
@@ -59,6 +68,16 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
 def require_erasure(scope: Scope) -> None:
     if not scope.backend.can_purge:
         raise UnsupportedError.cannot_erase()
+
+
+def _head(scope: Scope, session_id: str) -> Head:
+    try:
+        return head_of(scope, session_id)
+    except DamagedError:
+        # A session that cannot be read can still be erased.
+        if head := listed_head(scope, scope.key(session_id)):
+            return head
+        raise
 
 
 def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterator[Head]:
@@ -131,6 +150,7 @@ def _remove(scope: Scope, key: Key, names: list[str]) -> None:
 
 
 def _call_ids(scope: Scope, key: Key) -> set[str]:
-    with scope.backend.read(key) as found:
-        view = existing(found, key)
-        return {part.call_id for message in messages_of(view.head, view.backwards()) for part in message.parts} - {""}
+    with suppress(DamagedError), scope.backend.read(key) as view:
+        messages = messages_of(view.head, view.backwards()) if view else ()
+        return {part.call_id for message in messages for part in message.parts} - {""}
+    return set()

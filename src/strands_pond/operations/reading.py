@@ -24,9 +24,14 @@ def sessions(
     elif before is not None:
         key = scope.key(before)
         # The listing's own time for it, which on S3 can trail the log's.
-        listed = [head for head in scope.backend.heads(Listing(key.project, id_prefix=before)) if head.key == key]
-        cursor = ((listed[0] if listed else head_of(scope, before)).updated_at, key)
+        cursor = ((listed_head(scope, key) or head_of(scope, before)).updated_at, key)
     return [head.session() for head in scope.backend.heads(Listing(scope.project, source, before=cursor, limit=limit))]
+
+
+def listed_head(scope: Scope, key: Key) -> Head | None:
+    return next(
+        (head for head in scope.backend.heads(Listing(key.project, id_prefix=key.session_id)) if head.key == key), None
+    )
 
 
 def head_of(scope: Scope, session_id: str) -> Head:

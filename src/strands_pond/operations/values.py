@@ -41,24 +41,26 @@ class Values:
             return _read(view, name, to) if view else None
 
     def delete(self, name: str) -> None:
+        """Remove a value. A session's last one takes the session with it, unless a manager keeps that too."""
         key, to = self.place(name)
-        emptied = False
+        can_erase, is_last = self._journal.backend.can_purge, False
 
         def plan(view: View | None) -> Change | None:
-            nonlocal emptied
+            nonlocal is_last
+            is_last = False
             if view is None or not view.get(MAIN, slots.STORAGE + name):
                 return None
-            is_last = key.session_id != LOOSE and len(view.names(MAIN, slots.STORAGE)) == 1
-            # A session that a manager or the repository also keeps is theirs, and stays.
-            if emptied := is_last and not _is_managed(view):
-                return Change([Record(r.stream, r.slot, REMOVED) for r in all_records(view)], purge=True)
+            is_last = key.session_id != LOOSE and len(view.names(MAIN, slots.STORAGE)) == 1 and not _is_managed(view)
+            if is_last:
+                removals = [Record(record.stream, record.slot, REMOVED) for record in all_records(view)]
+                return None if can_erase else Change(removals, agent.new_info().but(cleared=True))
             draft = Draft(view, name, to)
             draft.put(None)
             return draft.change()
 
-        self._journal.write(key, plan)
-        if emptied and self._journal.backend.can_purge:
-            erasing.erase(Scope(self._journal, self._project), key.session_id, "spare", allow_reuse=True)
+        head = self._journal.write(key, plan)
+        if head and is_last and can_erase and not erasing.erase_if_idle(Scope(self._journal, self._project), head):
+            self.delete(name)
 
     def names(self, prefix: str) -> list[str]:
         if not isinstance(prefix, str):

@@ -208,7 +208,8 @@ class PondRepository(Seam, SessionRepository):
     def read_multi_agent(self, session_id: str, multi_agent_id: str, **kwargs: Any) -> dict[str, Any] | None:
         key = self._scope.key(session_id)
         team = Team(self._journal, key, multi_agent_id)
-        if (state := team.state) is not None:
+        state: dict[str, Any] | None = team.state
+        if state is not None:
             self._set((key, MAIN, multi_agent_id), team)
         return state
 

@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from .. import codec
-from ..formats.strands import agent, slots
+from ..formats.strands import agent, slots, snapshots
 from ..journal import Journal
 from ..limits import check_id
 from ..log import MAIN, Key, Record
@@ -12,11 +12,13 @@ from .cursor import Cursor
 
 
 class Team:
-    """One orchestrator's saved state, as it was loaded or last saved."""
+    """One orchestrator's saved state."""
 
     def __init__(self, journal: Journal, key: Key, team_id: str, load: bool = True) -> None:
         self._name = slots.MULTI_AGENT + check_id(team_id, "multi-agent id")
         self._body: bytes | None = None
+        self.state: Any = None
+        """As it was loaded."""
         self._reading = 0
         self._lock = threading.Lock()
         if not load:
@@ -25,11 +27,8 @@ class Team:
         with journal.backend.read(key) as view:
             record = agent.check_source(view).get(MAIN, self._name) if view else None
             self._cursor = Cursor(journal, key, MAIN, view, [self._name])
-        self._body = record.body if record else None
-
-    @property
-    def state(self) -> dict[str, Any] | None:
-        return None if self._body is None else dict(codec.decode(self._body))
+            self._body = record.body if record else None
+            self.state = codec.decode(record.body) if record else view and snapshots.team_state(view, team_id)
 
     def save(self, state: dict[str, Any], reading: int = 0) -> None:
         """Save a state, unless a later `reading` of it has overtaken this one."""

@@ -95,14 +95,23 @@ class S3Backend(RemoteBackend[S3Log]):
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
         def erase_one(meant: Head) -> bool:
-            def seal(log: S3Log) -> Frame | None:
-                if log.current is None or not is_erasable(log.current, meant, idle_since):
-                    return None
+            def seal(log: S3Log) -> Frame:
                 number = log.number + 1
                 return Frame(number, number, None, purged_at=number, graves=[*log.graves, (meant.epoch, final)])
 
+            def seal_if_due(log: S3Log) -> Frame | None:
+                return seal(log) if log.current and is_erasable(log.current, meant, idle_since) else None
+
             with self._held(meant.key.digests) as log:
-                return self._advance(log, meant.key, seal) is not None
+                try:
+                    return self._advance(log, meant.key, seal_if_due) is not None
+                except DamagedError:
+                    if idle_since is not None:
+                        raise
+                # On a log of its own, so that nothing else is ever served from what was salvaged.
+                salvaged = self._new_log(log.digests)
+                salvaged.salvage()
+                return self._advance(salvaged, meant.key, seal) is not None
 
         # A session waits for those that were made from it, so that an interrupted erasure can still find them.
         childless = [head for head in heads if not head.info.children]

@@ -161,7 +161,7 @@ class Bucket:
                 batch = [item for item in batch if item["Key"] in {failure["Key"] for failure in failures}]
             else:
                 first = failures[0]
-                raise self._explain("DeleteObjectVersion", first.get("Code", ""), first.get("Message", ""))
+                raise self._explain("DeleteObjectVersion", first.get("Code", ""), first.get("Message") or "")
 
     def _pages(self, prefix: str, after: str, recursive: bool) -> list[Any]:
         request: dict[str, Any] = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
@@ -175,7 +175,7 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            raise self._explain(action, _code(error), error.response.get("Error", {}).get("Message", "")) from error
+            raise self._explain(action, _code(error), error.response.get("Error", {}).get("Message") or "") from error
         except NoCredentialsError as error:
             raise UnavailableError(
                 f"No AWS credentials were found for {self.url}. Set them up, or pass a session."

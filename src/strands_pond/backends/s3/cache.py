@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...codec import to_bytes, to_text
+from ...errors import DamagedError
 from ...log import REDACTED, Change, Head, Key, Reader, Record, View, differences
 from ..frames import Digests
 from ..sqlite.backend import SqliteBackend
@@ -48,7 +49,11 @@ class Cache:
                 self._store.database.release()
                 self._store = None
             if self._store is None:
-                store = SqliteBackend(self.path, self._reader, fsync=False)
+                try:
+                    store = SqliteBackend(self.path, self._reader, fsync=False)
+                except DamagedError:
+                    self.path.unlink()
+                    store = SqliteBackend(self.path, self._reader, fsync=False)
                 with store.database.writing() as connection:
                     connection.execute(_TABLES)
                 self._store = store

@@ -93,6 +93,18 @@ class S3Log(MemoryLog):
             f"{self._bucket.url}/{self._folder} has lost a commit after {self.number}. Restore it from a copy."
         )
 
+    def salvage(self) -> None:
+        """Catch up past commits that are damaged or lost. The log is then fit only to be erased."""
+        for item in self._bucket.objects(self._folder):
+            if isinstance(found := _parse(item.name, item.size), Pack):
+                self.number = max(self.number, found.last)
+            elif found is not None:
+                self.number = max(self.number, found)
+                # Any of them may have been a handover.
+                self.writers[found] = ""
+        self.writers.setdefault(1, "")
+        self._packs, self.is_loaded = [], True
+
     def commit(self, frame: Frame) -> bool:
         number = frame.last
         is_handover = self._writer_of(self.number) != self._token

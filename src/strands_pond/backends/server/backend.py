@@ -127,6 +127,9 @@ class ServerBackend(RemoteBackend[ServerLog]):
         assert key is not None
         logs.refresh(self._client, [(key, log)])
 
+    def _refresh_many(self, pairs: Sequence[tuple[Key, ServerLog]]) -> None:
+        logs.refresh(self._client, pairs)
+
     def _commit(self, log: ServerLog, frame: Frame) -> bool:
         assert frame.head is not None
         if _is_needless(log, frame):

@@ -1,6 +1,7 @@
 """The sessions that pond imported itself, read as logs."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from .client import Client, Row, literal
 
 _IS_IMPORTED = f"source_agent NOT LIKE '%/%' AND json_get_string(options, '{naming.OURS}') IS NULL"
 _ROW_KEY = "session_id || ' ' || message_id"
+_CODEX_LINE = re.compile(r":(\d{6,9})(:raw)?$")
 _CODEX_BASE = "history-base"
 _DEEPEST_FORK = 100
 
@@ -103,7 +105,8 @@ def _codex(client: Client, session_id: str, forks_left: int) -> list[Record]:
     meta = next(metas, {}).get("raw", "null")
     lines = {} if meta == "null" else {0: meta.encode()}
     for row in _raw_rows(client, is_it):
-        lines[int(row["message_id"].rpartition(":")[2]) - 1] = row["raw"].encode()
+        if line := _CODEX_LINE.search(row["message_id"]):
+            lines[int(line[1]) - 1] = row["raw"].encode()
     own = [Record(MAIN, position, body) for position, body in sorted(lines.items())]
 
     base = (codec.decode(lines.get(0, b"{}")).get("payload") or {}).get("history_base") or {}

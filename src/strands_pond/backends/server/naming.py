@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from typing import Any
 
 from ... import codec
 from ...codec import well_formed
@@ -15,6 +16,14 @@ STRANDS = "strands"
 OURS = "strands_pond"
 """The option that marks a published session, and holds its key."""
 
+_CODEX_TURNS = (
+    "message",
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+)
 _PLAIN_ID = re.compile(r"[\w.-]{1,200}", re.ASCII)
 
 
@@ -39,13 +48,19 @@ def stream_id(published_as: str, format_name: str, stream: str) -> str:
 def message_id(published_as: str, format_name: str, record: Record) -> str:
     session = stream_id(published_as, format_name, record.stream)
     if format_name == CODEX and record.stream == MAIN:
-        return f"{session}:{record.position + 1:06}"
+        payload = _fields(record).get("payload")
+        is_turn = isinstance(payload, dict) and payload.get("type") in _CODEX_TURNS
+        return f"{session}:{record.position + 1:06}{'' if is_turn else ':raw'}"
     if format_name in (CLAUDE, CANONICAL):
-        entry = codec.decode(record.body)
-        own = entry.get("uuid" if format_name == CLAUDE else "id") if isinstance(entry, dict) else None
+        own = _fields(record).get("uuid" if format_name == CLAUDE else "id")
         return well_formed(own) if isinstance(own, str) and 0 < len(own) < 500 else f"{session}:{record.position + 1}"
     # The content is part of the id, so that a message that is superseded no longer answers to it.
     return _uuid(session, record.message_id, record.body)
+
+
+def _fields(record: Record) -> dict[str, Any]:
+    entry = codec.decode(record.body)
+    return entry if isinstance(entry, dict) else {}
 
 
 def _uuid(*pieces: str | bytes) -> str:

@@ -2,11 +2,12 @@
 
 import os
 import random
+import secrets
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -69,12 +70,34 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[apsw.Connection]:
         """A read transaction: one consistent moment, which no writer waits for."""
-        with self._borrowed(pooled=True) as connection, connection:
-            yield connection
+        with self._lending():
+            with self._readers_lock:
+                connection = self._idle.pop() if self._idle else None
+            connection = connection or self._configured(self._open())
+            try:
+                with connection:
+                    yield connection
+            finally:
+                with self._readers_lock:
+                    # An unfinished statement would hold its snapshot, and with it the write-ahead log.
+                    if len(self._idle) < _IDLE_READERS and not connection.txn_state():
+                        self._idle.append(connection)
+                    else:
+                        connection.close(force=True)
 
-    def private_connection(self) -> AbstractContextManager[apsw.Connection]:
-        """A connection that is closed after use, for work that changes its settings."""
-        return self._borrowed(pooled=False)
+    @contextmanager
+    def attached_secretly(self) -> Iterator[tuple[apsw.Connection, str]]:
+        """An empty connection of the caller's own, with the file attached under a name that no one can guess."""
+        schema_name = f"s{secrets.token_hex(16)}"
+        with self._lending(), closing(apsw.Connection(":memory:", flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+            connection.set_busy_handler(_Patience(LOCK_WAIT_SECONDS))
+            with _opening:
+                connection.execute(f"ATTACH ? AS {schema_name}", (str(self.path),))
+            yield connection, schema_name
+
+    def vacuum(self) -> None:
+        with self._write_lock, self._translated():
+            self._write_connection().execute("PRAGMA temp_store = file; VACUUM; PRAGMA temp_store = memory")
 
     def empty_wal(self, wait: float) -> bool:
         """Move every page from the write-ahead log into the file, and cut the log to nothing, if readers allow."""
@@ -162,22 +185,16 @@ class Database:
         return self._writer
 
     @contextmanager
-    def _borrowed(self, pooled: bool) -> Iterator[apsw.Connection]:
+    def _lending(self) -> Iterator[None]:
+        """While a connection is out, a fork waits for it."""
         with self._readers_lock:
-            connection = self._idle.pop() if pooled and self._idle else None
             self._lent += 1
         try:
-            with self._translated():
-                connection = connection or self._configured(self._open())
-                yield connection
+            yield
+        except apsw.Error as error:
+            raise self._explain(error) from error
         finally:
             with self._readers_lock:
-                if connection:
-                    # An unfinished statement would hold its snapshot, and with it the write-ahead log.
-                    if pooled and len(self._idle) < _IDLE_READERS and not connection.txn_state():
-                        self._idle.append(connection)
-                    else:
-                        connection.close(force=True)
                 self._lent -= 1
                 self._readers_lock.notify_all()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import apsw
 
+from ...errors import DamagedError
 from ...log import Reader
 from ...text.query import Query, parse
 from ..base import Found, Params, Search
@@ -14,7 +15,7 @@ from . import index_tables, indexer, neighbours, sql
 from .database import Database
 from .filters import Filters
 from .index_tables import RECORD_MASK, Corpus, Scope
-from .keyword import KeywordRanker
+from .keyword import KeywordRanker, Shares
 from .rows import Heads
 
 _YIELD_SECONDS = 0.002
@@ -25,6 +26,7 @@ class Index:
     def __init__(self, database: Database, reader: Reader) -> None:
         self._database = database
         self._reader = reader
+        self._shares: Shares = {}
 
     def forget(self, connection: apsw.Connection, record_ids: Sequence[int]) -> None:
         """Call this in the transaction that deletes the records."""
@@ -53,8 +55,8 @@ class Index:
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
         self._catch_up()
-        with self._database.private_connection() as connection:
-            return sql.run(connection, self._reader, query, params, project, timeout)
+        with self._database.attached_secretly() as (connection, schema):
+            return sql.run(connection, schema, self._reader, query, params, project, timeout)
 
     def counts(self, project: str | None) -> tuple[int, int]:
         """How many records were waiting to be indexed, and how many messages there are now that they are."""
@@ -72,12 +74,17 @@ class Index:
 
     def repair(self) -> list[str]:
         """Rebuild the index if it is damaged, and say so."""
-        with self._database.reading() as connection:
-            damage = index_tables.damage(connection) if connection.table_exists("main", "index_state") else None
+        try:
+            with self._database.reading() as connection:
+                exists = connection.execute("SELECT 1 FROM sqlite_schema WHERE tbl_name GLOB 'index_*' LIMIT 1").get
+                damage = index_tables.damage(connection) if exists else None
+        except DamagedError as error:
+            damage = str(error.__cause__)
         if damage is None:
             return []
         with self._database.writing() as connection:
-            index_tables.recreate(connection)
+            index_tables.disown(connection)
+        self._database.vacuum()
         return [f"Rebuilt the damaged index ({damage})."]
 
     def _score(
@@ -86,7 +93,7 @@ class Index:
         scope = Scope.of(connection, corpus, search.project)
         scores: dict[int, float] = {}
         if search.mode != "semantic":
-            ranker = KeywordRanker(connection, scope, filters)
+            ranker = KeywordRanker(connection, scope, filters, self._shares)
             scores = ranker.scores(query, search.limit)
             if not scores and query.otherwise:
                 query = query.otherwise

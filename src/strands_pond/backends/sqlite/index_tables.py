@@ -88,16 +88,27 @@ def recreate(connection: apsw.Connection) -> None:
     connection.execute("INSERT INTO index_state VALUES (?, 0)", (VERSION,))
 
 
+def disown(connection: apsw.Connection) -> None:
+    """Take the index out of the schema without reading it, as DROP would. A VACUUM then frees its pages."""
+    version = connection.pragma("schema_version")
+    connection.execute(
+        "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE tbl_name GLOB 'index_*';"
+        f"PRAGMA schema_version = {version + 1}; PRAGMA writable_schema = RESET"
+    )
+
+
 def damage(connection: apsw.Connection) -> str | None:
     """The first thing that is wrong with the index, if anything is."""
     try:
         for name in _TABLES:
             if (finding := connection.execute(f"PRAGMA integrity_check({name})").fetchall()[0][0]) != "ok":
                 return str(finding)
-        docs, counted, findable = connection.execute(
-            "SELECT count(*), (SELECT coalesce(sum(docs), 0) FROM index_totals), count(*) FILTER (WHERE EXISTS "
-            f"(SELECT 1 FROM index_postings(format('\"%s\"', substr(tokens, 2, {TOKEN_WIDTH}))) WHERE rowid = doc)) "
-            "FROM index_docs"
+        docs, counted = connection.execute(
+            "SELECT count(*), (SELECT coalesce(sum(docs), 0) FROM index_totals) FROM index_docs"
+        ).get
+        findable = connection.execute(
+            f"SELECT count(*) FROM index_docs AS d CROSS JOIN index_messages ON record = doc & {RECORD_MASK} "
+            f"CROSS JOIN index_postings('\"' || substr(d.tokens, 2, {TOKEN_WIDTH}) || '\"') AS hit ON hit.rowid = doc"
         ).get
     except (apsw.CorruptError, apsw.SQLError) as error:
         return str(error)

@@ -25,11 +25,13 @@ _FEW_DOCS = 5000
 _CANDIDATES = 300
 _CANDIDATE_TERMS = 2000
 """Short queries are cheaper to score, so they get more candidates: this many, shared among their terms."""
-_SAMPLE = 1000
+
+Shares = dict[tuple[Scope, str], tuple[int, float]]
+"""Common terms are few and slow to count, so each one's share is kept until its scope has grown by a tenth."""
 
 
 class KeywordRanker:
-    def __init__(self, connection: apsw.Connection, scope: Scope, filters: Filters) -> None:
+    def __init__(self, connection: apsw.Connection, scope: Scope, filters: Filters, shares: Shares) -> None:
         self._connection = connection
         self._scope = scope
         self._filters = filters
@@ -37,7 +39,7 @@ class KeywordRanker:
             "SELECT coalesce(sum(docs), 0), sum(length) FROM index_totals WHERE base BETWEEN ? AND ?", scope
         ).get
         self._few = max(_FEW_DOCS, self._docs // 20)
-        self._sample_start: int | None = None
+        self._shares = shares
 
     def scores(self, query: Query, limit: int) -> dict[int, float]:
         """Scores by document id, for at least `limit` documents if that many match."""
@@ -47,8 +49,8 @@ class KeywordRanker:
         promise: defaultdict[int, float] = defaultdict(float)
         common = []
         for term, boost in query.terms.items():
-            if self._is_common(term):
-                weights[term] = boost * self._idf(self._estimate_docs(term))
+            if (share := self._common_share(term)) is not None:
+                weights[term] = boost * self._idf(share * self._docs)
                 common.append(term)
             elif docs := self._postings([term]):
                 weights[term] = weight = boost * self._idf(len(docs))
@@ -94,21 +96,19 @@ class KeywordRanker:
         docs = self._connection.execute(f"SELECT json_group_array(doc) FROM (SELECT hit.rowid AS doc {source})", params)
         return list(reversed(msgspec.json.decode(docs.get)))
 
-    def _is_common(self, term: str) -> bool:
+    def _common_share(self, term: str) -> float | None:
+        """The share of the documents that hold a common term, or None if the term is rare."""
         if self._docs <= self._few:
-            return False
+            return None
+        counted_among, share = self._shares.get((self._scope, term), (0, 0.0))
+        if abs(self._docs - counted_among) <= self._docs // 10:
+            return share
         source, params = self._matching([term], self._scope)
-        return self._connection.execute(f"SELECT 1 {source} LIMIT 1 OFFSET ?", (*params, self._few)).get is not None
-
-    def _estimate_docs(self, term: str) -> float:
-        if self._sample_start is None:
-            self._sample_start = self._connection.execute(
-                f"SELECT doc FROM index_docs WHERE doc <= ? ORDER BY doc DESC LIMIT 1 OFFSET {_SAMPLE - 1}",
-                (self._scope.high,),
-            ).get
-        source, params = self._matching([term], Scope(self._sample_start, self._scope.high))
-        in_sample: int = self._connection.execute(f"SELECT count(*) {source}", params).get
-        return float(max(self._few, self._docs * in_sample / _SAMPLE))
+        if self._connection.execute(f"SELECT 1 {source} LIMIT 1 OFFSET ?", (*params, self._few)).get is None:
+            return None
+        share = self._connection.execute(f"SELECT count(*) {source}", params).get / self._docs
+        self._shares[self._scope, term] = (self._docs, share)
+        return float(share)
 
     @staticmethod
     def _matching(terms: list[str], scope: Scope) -> tuple[str, list[str | int]]:

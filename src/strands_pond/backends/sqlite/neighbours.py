@@ -2,6 +2,7 @@
 
 import heapq
 import json
+from collections import defaultdict
 
 import apsw
 
@@ -25,10 +26,10 @@ _NEIGHBOURS = f"""
 
 def lend(connection: apsw.Connection, scores: dict[int, float], limit: int) -> dict[int, float]:
     lenders = heapq.nlargest(max(_LENDERS, 2 * limit), scores, key=scores.__getitem__)
-    result = dict(scores)
+    loans = defaultdict(list)
     for doc, later, earlier in connection.execute(_NEIGHBOURS, (json.dumps(lenders),)):
         for records, shares in ((later, _TO_LATER), (earlier, _TO_EARLIER)):
             for record, share in zip(json.loads(records), shares, strict=False):
-                neighbour = doc & ~RECORD_MASK | record
-                result[neighbour] = result.get(neighbour, 0.0) + share * scores[doc]
-    return result
+                loans[doc & ~RECORD_MASK | record].append(share * scores[doc])
+    # Loans after the largest count half, or a run of turns that share one word would beat a turn that has them all.
+    return scores | {doc: scores.get(doc, 0.0) + (max(given) + sum(given)) / 2 for doc, given in loans.items()}

@@ -1,10 +1,10 @@
 """Users' SQL: three views, and nothing else within reach."""
 
-import secrets
 import time
 from typing import Any
 
 import apsw
+import apsw.ext
 
 from ... import clock, codec
 from ...codec import well_formed
@@ -17,13 +17,13 @@ from .rows import head_from
 
 MAX_RESULT_BYTES = 256 * MIB
 
-_VIEWS = ("sessions", "messages", "parts")
 _TABLE_FUNCTIONS = ("json_each", "json_tree")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
+_READ_ONLY = "SQL is read-only: give one SELECT on sessions, messages and parts."
 _BAD_VALUES = (TypeError, ValueError, LookupError, OverflowError)
 
 _TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
-_FROM_RECORD = "(SELECT {}(m.format, body, marks{}) FROM records WHERE id = m.record)"
+_FROM_RECORD = "(SELECT {}(m.format, body, marks{}) FROM {{file}}.records WHERE id = m.record)"
 
 # Stored rows come through {logs} and {messages}, which are all that confines a project.
 _DEFINITIONS = {
@@ -41,84 +41,86 @@ _DEFINITIONS = {
     "parts": f"""
         SELECT session_id, message_id, message_id || ':' || ordinal AS id, project, ordinal, type, provenance,
             iif(type = 'tool_result', (
-                SELECT call.tool_name FROM index_parts AS call CROSS JOIN index_messages AS caller USING (record)
+                SELECT call.tool_name FROM {{file}}.index_parts AS call
+                CROSS JOIN {{file}}.index_messages AS caller USING (record)
                 WHERE call.type = 'tool_call' AND call.call_id = p.call_id AND call.record <= m.record
                     AND caller.log = m.log
                 ORDER BY call.record DESC LIMIT 1), tool_name) AS tool_name,
             call_id, is_failure, {_FROM_RECORD.format("part_data", ", ordinal")} AS variant_data
-        FROM {{messages}} AS m JOIN index_parts AS p USING (record) WHERE position IS NOT NULL""",
+        FROM {{messages}} AS m JOIN {{file}}.index_parts AS p USING (record) WHERE position IS NOT NULL""",
 }
 
 
 def run(
-    connection: apsw.Connection, reader: Reader, query: str, params: Params, project: str | None, timeout: float
+    connection: apsw.Connection,
+    file: str,
+    reader: Reader,
+    query: str,
+    params: Params,
+    project: str | None,
+    timeout: float,
 ) -> list[dict[str, Any]]:
-    """Run one query on a connection that is used for nothing else."""
+    """Run one query, on a connection that has the store attached as `file` and is used for nothing else."""
     _add_functions(connection, reader)
-    _lock_down(connection, _create_views(connection, project))
+    _create_views(connection, file, project)
+    _lock_down(connection)
     deadline = time.monotonic() + timeout
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-    cursor = connection.cursor()
-    statements: list[str] = []
-
-    def only_one(_cursor: apsw.Cursor, statement: str, _params: object) -> bool:
-        if _cursor.has_vdbe:
-            statements.append(statement)
-        if len(statements) > 1 or _cursor.is_explain:
-            raise InvalidInputError("Give one SELECT statement.")
-        return True
-
-    cursor.exec_trace = only_one
-    rows: list[dict[str, Any]] = []
-    size = 0
     try:
-        for row in cursor.execute(query, params or None):
-            if not rows:
-                names = [name for name, _ in cursor.get_description()]
-            rows.append(dict(zip(names, row, strict=True)))
-            size += 200 + sum(len(value) if isinstance(value, str | bytes) else 30 for value in row)
-            if size > MAX_RESULT_BYTES:
-                raise InvalidInputError(f"The result is over {MAX_RESULT_BYTES // MIB} MiB. Add a LIMIT.")
+        return _fetch(connection, query, params or None)
     except apsw.InterruptError:
         raise InvalidInputError(
             f"The query ran for over {timeout:g} seconds. Narrow it, or raise the timeout."
         ) from None
     except apsw.AuthError:
-        raise InvalidInputError("SQL is read-only: SELECT from sessions, messages and parts.") from None
+        raise InvalidInputError(_READ_ONLY) from None
     except InvalidInputError:
         raise
     except (apsw.SQLError, apsw.BindingsError, apsw.TooBigError, apsw.MismatchError, *_BAD_VALUES) as error:
-        raise InvalidInputError(f"The query failed: {error}. The views are sessions, messages and parts.") from None
+        cause = str(error).replace(file, "main")
+        raise InvalidInputError(f"The query failed: {cause}. The views are sessions, messages and parts.") from None
+
+
+def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[str, Any]]:
+    details = apsw.ext.query_info(connection, query, params, explain=True)
+    rest = details.query_remaining
+    # The views' definitions name the file, so the connection's own two schemas must stay unread.
+    reads_schema = any(step.opcode == "OpenRead" and step.p3 in (0, 1) for step in details.explain or ())
+    if details.is_explain or reads_schema or (rest and apsw.ext.query_info(connection, rest).has_vdbe):
+        raise InvalidInputError(_READ_ONLY)
+    names = [name for name, _ in details.description]
+    rows, size = [], 0
+    for row in connection.execute(details.first_query, params):
+        rows.append(dict(zip(names, row, strict=True)))
+        size += 200 + sum(len(value) if isinstance(value, str | bytes) else 30 for value in row)
+        if size > MAX_RESULT_BYTES:
+            raise InvalidInputError(f"The result is over {MAX_RESULT_BYTES // MIB} MiB. Add a LIMIT.")
     return rows
 
 
-def _create_views(connection: apsw.Connection, project: str | None) -> set[str]:
-    """Create the views, each over a hidden one, and return the hidden names.
+def _create_views(connection: apsw.Connection, file: str, project: str | None) -> None:
+    """Create the views, and cover each stored table's bare name, so that only the secret name of the file reaches it.
 
-    The authorizer is told which view a read comes from, but a query could name its own WITH clause after a view. It
-    cannot guess these names.
+    An authorizer cannot do this: it is not asked about a column in USING, and takes a WITH clause for a view.
     """
-    hidden = {name: f"v{secrets.token_hex(16)}" for name in (*_VIEWS, "logs", "index_messages")}
-    sources = {"logs": "logs", "messages": "index_messages"}
+    sources = {"file": file, "logs": f"{file}.logs", "messages": f"{file}.index_messages"}
     if project is not None:
         # The LIMIT keeps SQLite from trying the user's conditions, whose errors can quote a row, on other projects.
-        mine = f"logs.project = x'{codec.to_bytes(project).hex()}'"
-        sources = {"logs": hidden["logs"], "messages": hidden["index_messages"]}
-        connection.execute(
-            f"CREATE TEMP VIEW {sources['logs']} AS SELECT * FROM logs WHERE {mine} LIMIT -1 OFFSET 0;"
-            f"CREATE TEMP VIEW {sources['messages']} AS SELECT m.* FROM logs CROSS JOIN index_messages AS m "
-            f"ON m.session_id = as_text(logs.name) AND m.log = logs.id WHERE {mine} LIMIT -1 OFFSET 0"
+        mine = f"WHERE logs.project = x'{codec.to_bytes(project).hex()}' LIMIT -1 OFFSET 0"
+        sources["logs"] = f"(SELECT * FROM {file}.logs {mine})"
+        sources["messages"] = (
+            f"(SELECT m.* FROM {file}.logs CROSS JOIN {file}.index_messages AS m "
+            f"ON m.session_id = as_text(logs.name) AND m.log = logs.id {mine})"
         )
-    for name, definition in _DEFINITIONS.items():
-        connection.execute(
-            f"CREATE TEMP VIEW {hidden[name]} AS {definition.format_map(sources)};"
-            f"CREATE TEMP VIEW {name} AS SELECT * FROM {hidden[name]}"
-        )
-    return set(hidden.values())
+    tables = connection.execute(
+        f"SELECT name FROM {file}.sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    )
+    covers = {name: "SELECT * FROM this_is_not_one_of_the_views" for (name,) in tables}
+    for name, definition in (covers | _DEFINITIONS).items():
+        connection.execute(f'CREATE TEMP VIEW "{name}" AS {definition.format_map(sources)}')
 
 
-def _lock_down(connection: apsw.Connection, hidden: set[str]) -> None:
-    stored = {name.lower() for (name,) in connection.execute("SELECT name FROM sqlite_schema")}
+def _lock_down(connection: apsw.Connection) -> None:
     for function in _TABLE_FUNCTIONS:
         # The first use of one declares its table, which the authorizer would take for a write.
         connection.execute(f"SELECT * FROM {function}('[]')").fetchall()
@@ -126,20 +128,14 @@ def _lock_down(connection: apsw.Connection, hidden: set[str]) -> None:
     connection.pragma("query_only", True)
     connection.limit(apsw.SQLITE_LIMIT_LENGTH, 2 * MAX_RECORD_BYTES)
 
-    def may_read(table: str, column: str, view: str | None) -> bool:
-        if view in hidden or table in hidden or table in _VIEWS or table in _TABLE_FUNCTIONS:
-            return True
-        # A WITH clause whose columns are not used is reported like a table.
-        return not column and table not in stored and not table.startswith(("sqlite_", "pragma_"))
-
-    def authorize(action: int, first: str | None, second: str | None, _database: str | None, view: str | None) -> int:
-        if action == apsw.SQLITE_READ:
-            allowed = may_read((first or "").lower(), second or "", view)
-        elif action == apsw.SQLITE_FUNCTION:
-            allowed = second not in _UNSAFE_FUNCTIONS
-        else:
-            allowed = action in (apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE)
-        return apsw.SQLITE_OK if allowed else apsw.SQLITE_DENY
+    def authorize(action: int, table: str | None, function: str | None, *_: str | None) -> int:
+        allowed = {
+            apsw.SQLITE_SELECT: True,
+            apsw.SQLITE_RECURSIVE: True,
+            apsw.SQLITE_READ: not (table or "").lower().startswith(("sqlite_", "pragma_")),
+            apsw.SQLITE_FUNCTION: function not in _UNSAFE_FUNCTIONS,
+        }
+        return apsw.SQLITE_OK if allowed.get(action) else apsw.SQLITE_DENY
 
     connection.authorizer = authorize
 

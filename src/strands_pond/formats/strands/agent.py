@@ -6,8 +6,8 @@ from typing import Any
 
 from ... import clock, codec
 from ...errors import ConflictError
-from ...log import REDACTED, REMOVED, Info, Record, View, value_of
-from ..fields import Json, as_object, count, obj
+from ...log import EDITED, REDACTED, REMOVED, Info, Record, View, value_of
+from ..fields import Json, count, obj
 from . import slots, snapshots
 
 MANAGER_STATE = "conversation_manager_state"
@@ -150,8 +150,9 @@ def redactions(view: View, agent_id: str, positions: list[int], replacement: Jso
     records = []
     for position, original in originals.items():
         message, created_at, _ = codec.decode(original.body)
-        if not original.marks & REDACTED or as_object(message) != replacement:
-            records.append(slots.entry(agent_id, position, replacement, created_at, now, original.marks | REDACTED))
+        marks = original.marks & ~EDITED | REDACTED
+        if (original.marks, message) != (marks, replacement):
+            records.append(slots.entry(agent_id, position, replacement, created_at, now, marks))
         if view.get(agent_id, f"{slots.EDIT}{position}"):
             records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
     return records

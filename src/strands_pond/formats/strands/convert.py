@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ... import clock, codec
-from ...log import MAIN, Record, View, value_of
+from ...log import INJECTED, MAIN, Record, View, value_of
 from ...model import Message, Part
 from ..base import Target
 from ..claude import new_id
@@ -95,7 +95,8 @@ def _window(view: View, stream: str, before: Record | None) -> tuple[list[Placed
         if window:
             return window, saved
     entries = view.entries(stream, stop=before.position) if before else view.entries(stream)
-    return [Placed(record.position, slots.message_in(record)) for record in entries], None
+    # What a summary stood in for is back, so the summary is not.
+    return [Placed(r.position, slots.message_in(r)) for r in entries if not r.marks & INJECTED], None
 
 
 def _stored_value(name: str, body: bytes) -> Message | None:

@@ -120,6 +120,14 @@ def keys(view: View, agent_id: str | None = None) -> dict[str, Route]:
     return {key: to for key, to in routes if to and to.agent_id and agent_id in (None, to.agent_id)}
 
 
+def team_state(view: View, team_id: str) -> Any:
+    """The state in a Graph's or Swarm's snapshot, if it has one."""
+    ending = f"/scopes/multiAgent/{team_id}/snapshots/snapshot_latest.json"
+    name = next((name for name in view.names(MAIN, slots.STORAGE) if name.endswith(ending)), None)
+    document = slots.with_bytes(codec.parse_input(value_of(view, MAIN, name))) if name else None
+    return obj(as_object(document), "data").get("state")
+
+
 def latest(view: View, agent_id: str) -> tuple[Json, list[int], int] | None:
     """The agent's latest snapshot: its data less the messages, their positions, and where later entries start."""
     key = next((key for key, to in keys(view, agent_id).items() if to.is_latest), None)

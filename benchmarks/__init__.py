@@ -1,0 +1,1 @@
+"""Benchmarks beside the package's peers. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,78 @@
+"""Seeded text, with words as unevenly common as those of a real language."""
+
+import itertools
+import json
+import random
+import uuid
+from datetime import datetime, timedelta, timezone
+
+from strands_pond import Pond
+from tests.support.agents import said
+from tests.support.bulk import store_lines
+
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprtvz" for vowel in "aiou"]
+WORDS = ["".join(parts) for parts in itertools.islice(itertools.product(_SYLLABLES, repeat=3), 50_000)]
+random.Random(0).shuffle(WORDS)
+_ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
+
+
+def lines(number, seed=1, words=143):
+    """By default, each is 1 KB."""
+    rng = random.Random(seed)
+    return [" ".join(rng.choices(WORDS, cum_weights=_ZIPF, k=words)) for _ in range(number)]
+
+
+def messages(number, seed=1):
+    roles = itertools.cycle(["user", "assistant"])
+    return [said(next(roles), line, tracking_id=str(uuid.uuid4())) for line in lines(number, seed)]
+
+
+def filled(url, sessions, per_session=100, projects=1, **options):
+    pond = Pond(url, fsync=False, **options)
+    for project in range(projects):
+        for start in range(0, sessions // projects, 100):
+            numbers = [
+                project * (sessions // projects) + n for n in range(start, min(start + 100, sessions // projects))
+            ]
+            store_lines(pond, {f"chat-{n}": lines(per_session, seed=n) for n in numbers}, f"user-{project}")
+    return pond
+
+
+def claude_entries(number, session_id, cwd, seed=1):
+    entries, parent = [], None
+    for index, line in enumerate(lines(number, seed, words=90)):
+        role = ("user", "assistant")[index % 2]
+        message = {"role": role, "content": line}
+        if role == "assistant":
+            usage = {"input_tokens": 100, "output_tokens": 20}
+            message = {
+                "id": f"msg_{index}",
+                "role": role,
+                "model": "claude",
+                "content": [{"type": "text", "text": line}],
+                "usage": usage,
+            }
+        at = datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(seconds=seed * 100 + index)
+        entry = {
+            "parentUuid": parent,
+            "isSidechain": False,
+            "type": role,
+            "message": message,
+            "uuid": (parent := str(uuid.uuid4())),
+        }
+        entries.append(
+            {**entry, "timestamp": at.isoformat(), "cwd": cwd, "sessionId": session_id, "version": "2.1.358"}
+        )
+    return entries
+
+
+def write_transcript(folder, number, cwd, seed=1):
+    session_id = str(uuid.uuid4())
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{session_id}.jsonl"
+    path.write_text(
+        "".join(
+            json.dumps(entry, separators=(",", ":")) + "\n" for entry in claude_entries(number, session_id, cwd, seed)
+        )
+    )
+    return path

@@ -1,0 +1,69 @@
+"""Keyword search beside a pond server's, erasure, and the command's start-up."""
+
+import random
+import statistics
+import subprocess
+import sys
+
+import httpx
+
+from tests.support.programs import PondProgram
+
+from . import data
+from .measure import Row, at_most, duration, faster, medians, seconds, timed
+
+
+def queries(seed):
+    rng = random.Random(seed)
+
+    def words(*ranges):
+        return " ".join(data.WORDS[rng.randrange(*ranks)] for ranks in ranges)
+
+    question = [(0, 5), (0, 10), (10, 30), (30, 100), (100, 1000), (100, 1000), (1000, 5000), (5000, 20_000)]
+    return {
+        "a rare word": [words((20_000, 50_000)) for _ in range(30)],
+        "a question": [words(*question) for _ in range(30)],
+    }
+
+
+def typical(search, asked):
+    return statistics.median(seconds(lambda query=query: search(query), collect=False) for query in asked)
+
+
+def run(folder):
+    pond, program = data.filled(folder / "pond.db", 1000, projects=1), PondProgram(folder / "server")
+    yield Row("Index 100,000 messages, at the first search", duration(seconds(lambda: pond.search("anything"))))
+    with program.serve() as url:
+        pond.copy_to(url)
+    program.run("optimize")
+    with program.serve() as url, httpx.Client() as http:
+
+        def theirs(query):
+            http.post(f"{url}/v1/search", json={"protocol_version": 1, "query": query, "limit": 10}).raise_for_status()
+
+        for kind, asked in queries(1).items():
+            ours, server = medians(
+                lambda asked=asked: typical(pond.search, asked), lambda asked=asked: typical(theirs, asked), rounds=3
+            )
+            yield faster(f"Search 100,000 messages for {kind}", ours, "pond server", server, 2)
+
+    listing, strands = timed(
+        lambda: subprocess.run(
+            [sys.executable, "-m", "strands_pond", "--url", pond.url, "sessions"], capture_output=True, check=True
+        ),
+        lambda: subprocess.run([sys.executable, "-c", "import strands"], check=True),
+        rounds=9,
+    )
+    yield at_most("`strands-pond sessions`", listing, "`import strands`", strands, 0.4)
+
+    large = data.filled(folder / "large.db", 10_000, projects=1000)
+    large.search("anything")
+    for kind, asked in queries(2).items():
+        yield Row(f"Search 1,000,000 messages for {kind}", duration(typical(large.search, asked)))
+        yield Row("The same, in one project of 1,000", duration(typical(large.project("user-500").search, asked)))
+
+    small = data.filled(folder / "small.db", 100, projects=10)
+    small.search("anything")
+    numbers = iter(range(100))
+    ours, baseline = timed(*(lambda pond=pond: pond.erase(f"chat-{next(numbers)}") for pond in (large, small)))
+    yield at_most("Erase 100 messages of 1,000,000", ours, "of 10,000", baseline, 10)

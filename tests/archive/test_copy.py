@@ -1,0 +1,131 @@
+from asyncio import run
+
+import pytest
+
+from strands_pond import (
+    ConflictError,
+    CopyReport,
+    ErasedError,
+    InvalidInputError,
+    Pond,
+    PondSessionManager,
+    PondStorage,
+    UnsupportedError,
+)
+from strands_pond.operations import copying
+from strands_pond.testing import REDACTED, Redact
+
+from ..support.agents import agent_on, chat, texts
+from ..support.stores import TRANSCRIPTS
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    with Pond(tmp_path / "laptop.db", fsync=False) as pond:
+        yield pond
+
+
+def everything(pond):
+    return {session.id: (session, pond.project(session.project).history(session.id)) for session in pond.sessions()}
+
+
+def test_there_and_back_again(store, laptop, tmp_path):
+    laptop.import_path(TRANSCRIPTS)
+    agent = chat(laptop, "chat", "Hello \ud83d", "Hi")
+    laptop.update("chat", title="Greetings", metadata={"a": 1})
+    run(PondStorage(laptop).write("memory/a.md", b"noted"))
+
+    first = laptop.copy_to(store.open())
+    assert laptop.copy_to(store.open()) == CopyReport(unchanged=first.sessions)
+    store.open().copy_to(tmp_path / "restored.db")
+
+    with Pond(tmp_path / "restored.db") as restored:
+        assert everything(restored) == everything(store.open()) == everything(laptop)
+        assert agent_on(PondSessionManager("chat", restored)).messages == agent.messages
+        assert run(PondStorage(restored).read("memory/a.md")) == b"noted"
+
+
+def test_a_second_copy_sends_only_what_is_new(store, laptop):
+    agent = chat(laptop, "chat", "one", "ok")
+    chat(laptop, "other", "one", "ok")
+    laptop.copy_to(store.open())
+    agent("two")
+
+    report = laptop.copy_to(store.open())
+    assert (report.sessions, report.unchanged) == (1, 1) and 2 <= report.records <= 3
+    assert texts(store.open().history("chat")) == ["one", "ok", "two", "ok"]
+
+
+def test_an_interrupted_copy_is_finished_by_the_next(pond, laptop, monkeypatch):
+    monkeypatch.setattr(copying, "_BATCH_SESSIONS", 2)
+    for number in range(5):
+        chat(laptop, f"chat {number}", "hello", "ok")
+
+    def interrupt(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        laptop.copy_to(pond, progress=interrupt)
+    assert (laptop.copy_to(pond).unchanged, everything(pond)) == (2, everything(laptop))
+
+
+def test_a_confined_handle_copies_one_project(pond, laptop):
+    chat(laptop, "a", "hello", "ok", project="ann"), chat(laptop, "b", "hello", "ok", project="bob")
+    laptop.project("ann").copy_to(pond)
+
+    assert [session.id for session in pond.sessions()] == ["a"]
+    for target in (pond.project("bob"), laptop):
+        with pytest.raises(InvalidInputError):
+            laptop.project("ann").copy_to(target)
+
+
+def test_erasures_and_redactions_are_carried(own_store, laptop):
+    for name, secret in {"erased": "marlin", "cleared": "halibut", "redacted": "swordfish"}.items():
+        chat(laptop, name, secret, "ok")
+    chat(laptop, "never copied", "tuna", "ok"), laptop.erase("never copied")
+    laptop.copy_to(backup := own_store.open())
+    laptop.erase("erased"), laptop.erase("cleared", allow_reuse=True), chat(laptop, "cleared", "afresh", "ok")
+    agent_on(PondSessionManager("redacted", laptop), Redact())()
+
+    assert laptop.copy_to(backup).erased == 2
+    assert everything(backup) == everything(laptop)
+    assert [word for word in (b"marlin", b"halibut", b"swordfish") if word in own_store.raw()] == []
+    with pytest.raises(ErasedError):
+        chat(backup, "never copied", "tuna", "ok")
+
+
+def test_what_the_destination_erased_or_redacted_stays_so(own_store, laptop):
+    agents = [chat(laptop, name, "swordfish", "ok") for name in ("erased", "cleared", "redacted")]
+    laptop.copy_to(backup := own_store.open())
+    backup.erase("erased"), backup.erase("cleared", allow_reuse=True)
+    agent_on(PondSessionManager("redacted", backup), Redact())()
+    agents[0]("more"), agents[1]("more")
+
+    assert laptop.copy_to(backup).refused == 2
+    assert texts(backup.history("redacted"))[0] == REDACTED and b"swordfish" not in own_store.raw()
+
+
+def test_a_server_that_cannot_purge_is_an_error(server_store, laptop):
+    chat(laptop, "erased", "marlin", "ok"), chat(laptop, "redacted", "swordfish", "ok")
+    laptop.copy_to(server := server_store.open())
+    laptop.erase("erased")
+    agent_on(PondSessionManager("redacted", laptop), Redact())()
+
+    with pytest.raises(UnsupportedError, match=r"'erased', 'redacted'"):
+        laptop.copy_to(server)
+    assert server.search("swordfish") == []
+
+
+def test_work_at_the_destination_is_never_overwritten(pond, laptop):
+    for name in ("both", "there"):
+        chat(laptop, name, "one", "ok")
+    laptop.copy_to(pond)
+    chat(pond, "both", "at the destination", "ok"), chat(pond, "there", "at the destination", "ok")
+    chat(laptop, "both", "at the source", "ok"), chat(laptop, "new", "hello", "ok")
+
+    for source, target in ((laptop, pond), (pond, laptop)):
+        with pytest.raises(ConflictError, match="'both' changed in both"):
+            source.copy_to(target)
+    assert (texts(pond.history("both"))[2], texts(laptop.history("both"))[2]) == ("at the destination", "at the source")
+    assert texts(laptop.history("there"))[2] == "at the destination" and pond.history("new")

@@ -1,0 +1,61 @@
+"""These fail when Strands changes something private that `strands_pond.strands.internals` relies on."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from strands.session import RepositorySessionManager, SnapshotSessionManager
+from strands.storage import InMemoryStorage, LocalFileStorage
+
+import strands_pond
+from strands_pond import PondRepository
+from strands_pond.strands import internals
+
+from ..support.agents import agent_on
+
+
+def test_the_calling_manager_and_its_agent_can_be_seen(pond):
+    seen = []
+
+    class Watched(PondRepository):
+        def create_agent(self, *args, **kwargs):
+            seen.append(internals.calling_manager())
+            super().create_agent(*args, **kwargs)
+
+    agent = agent_on(manager := RepositorySessionManager("chat", session_repository=Watched(pond)))
+
+    assert (seen[0]["self"], seen[0]["agent"]) == (manager, agent)
+    assert internals.calling_manager() == {}
+
+
+def test_the_state_version_changes_with_the_state():
+    agent = agent_on(None)
+    first = internals.state_version(agent)
+    assert internals.state_version(agent) == first
+    agent.state.set("a", 1)
+    assert internals.state_version(agent) != first
+
+
+def test_only_an_archive_in_memory_is_volatile(tmp_path):
+    archive = internals.volatile_archive(agent_on(None, context_manager="auto"))
+    asyncio.run(archive.load_snapshot({"a_0": {"text": "kept"}}))
+
+    assert (asyncio.run(archive.list()), asyncio.run(archive.retrieve("a_0"))) == (["a_0"], {"text": "kept"})
+    assert internals.volatile_archive(agent_on(None)) is None
+    assert (
+        internals.volatile_archive(agent_on(None, context_manager="auto", storage=LocalFileStorage(str(tmp_path))))
+        is None
+    )
+
+
+def test_a_namespace_replaces_the_managers_own():
+    storage = InMemoryStorage()
+    agent_on(SnapshotSessionManager("chat", storage=internals.namespaced(storage, "ann")))("Hello")
+
+    assert asyncio.run(storage.list("")) == ["ann/chat/scopes/agent/default/snapshots/snapshot_latest.json"]
+
+
+def test_no_other_module_imports_anything_private():
+    private = re.compile(r"^from (strands|claude_agent_sdk)\b\S*(\._| import _)|\bagent\._", re.MULTILINE)
+    sources = Path(strands_pond.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text())] == ["internals.py"]
