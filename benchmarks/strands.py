@@ -113,8 +113,8 @@ def turns(folder):
 
     image = {"image": {"format": "png", "source": {"bytes": os.urandom(2**20)}}}
     for name, make in {
-        "PondSessionManager": lambda pond: PondSessionManager("chat", pond),
-        "PondStorage": lambda pond: SnapshotSessionManager("chat", storage=PondStorage(pond), save_latest_on="message"),
+        "PondSessionManager": lambda url: PondSessionManager("chat", url),
+        "PondStorage": lambda url: SnapshotSessionManager("chat", storage=PondStorage(url), save_latest_on="message"),
     }.items():
         with Pond(folder / f"{name}.db") as pond:
             agent = whole(make(pond))

@@ -11,14 +11,16 @@ from strands_pond import (
     ErasedError,
     InvalidInputError,
     NotFoundError,
+    PondSessionManager,
     PondStorage,
     UnavailableError,
     UnsupportedError,
 )
 from strands_pond.backends.sqlite import backend as sqlite_backend
+from strands_pond.testing import REDACTED, Redact
 from strands_pond.text.words import token
 
-from ..support.agents import chat, texts
+from ..support.agents import agent_on, chat, texts
 from ..support.bulk import store_lines
 from ..support.stores import bytes_under
 
@@ -97,6 +99,19 @@ def test_conversions_go_too_and_their_files_are_named(own_store, tmp_path):
     assert pond.sessions() == [] and b"swordfish" not in own_store.raw()
     assert report.files == in_codex.paths and report.files[0].exists()
     assert pond.import_path(report.files[0]).erased == 1 and pond.sessions() == []
+
+
+def test_a_late_redaction_reaches_sessions_that_inherited_the_text(own_store, tmp_path):
+    pond = own_store.open()
+    chat(pond, "chat", "my password is swordfish", "Noted.")
+    converted = [pond.resume("chat", to, cwd=tmp_path, write_files=False) for to in ("claude", "codex", "opencode")]
+    branch = pond.resume(converted[0].session_id, "strands")
+    chat(pond, branch.session_id, "carry on", "ok", project=branch.project)
+
+    agent_on(PondSessionManager("chat", pond), Redact())()
+
+    assert texts(pond.history(branch.session_id)) == [REDACTED, "Noted.", "carry on", "ok"]
+    assert b"swordfish" not in own_store.raw()
 
 
 def test_a_continued_branch_is_named_unless_cascade(own_store):

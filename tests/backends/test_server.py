@@ -5,7 +5,6 @@ import os
 import threading
 from asyncio import run
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from strands.types.session import SessionAgent
@@ -153,7 +152,10 @@ def test_sessions_that_pond_imported_read_as_our_own_import_does(synced, pond, t
 
 def test_a_session_that_pond_imported_can_be_carried_on(synced, server_store):
     store, key = PondSessionStore(synced), {"project_key": PROJECT, "session_id": CLAUDE}
-    original = [json.loads(line) for line in Path(TRANSCRIPTS, f"claude/projects/{PROJECT}/{CLAUDE}.jsonl").open()]
+    original = [
+        json.loads(line)
+        for line in (TRANSCRIPTS / f"claude/projects/{PROJECT}/{CLAUDE}.jsonl").read_bytes().splitlines()
+    ]
     entry = {"type": "user", "uuid": "new", "message": {"role": "user", "content": "kingfisher"}}
     assert len(run(store.list_session_summaries(PROJECT))) == 2 and len(run(store.list_subkeys(key))) == 1
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from .. import formats
+from .. import codec, formats
 from ..backends.base import Backend
 from ..journal import Journal
-from ..log import INHERITED, Change, Head, Key, View
+from ..log import INHERITED, REDACTED, Change, Head, Key, Record, View, all_records
+
+_TEXT_FIELDS = ("text", "content", "message", "output", "error", "title")
+"""Where the formats keep what a user or a tool said."""
 
 
 def link(journal: Journal, parent: Key, child: Key) -> None:
@@ -43,3 +47,27 @@ def children(backend: Backend, parent: Head) -> Iterator[tuple[Head, bool]]:
             child = (view.head, not view.head.info.subagent and is_continued(view)) if view and is_child else None
         if child:
             yield child
+
+
+def carry_redaction(journal: Journal, parent: Head, replacements: dict[str, str]) -> None:
+    """Replace redacted texts in what other sessions inherited from this one, whatever their format."""
+
+    def replaced(value: Any, field: object = None) -> Any:
+        if isinstance(value, dict):
+            return {name: replaced(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [replaced(item, field) for item in value]
+        return replacements.get(value, value) if isinstance(value, str) and field in _TEXT_FIELDS else value
+
+    def plan(view: View | None) -> Change | None:
+        records = []
+        for record in all_records(view) if view else ():
+            if record.marks & INHERITED and (new := replaced(old := codec.decode(record.body))) != old:
+                records.append(Record(record.stream, record.slot, codec.encode(new), record.marks | REDACTED))
+        return (
+            Change(records, view.head.info.but(summary=None), view.head.updated_at, True) if view and records else None
+        )
+
+    for child, _ in list(children(journal.backend, parent)):
+        journal.write(child.key, plan)
+        carry_redaction(journal, child, replacements)

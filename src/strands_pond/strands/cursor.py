@@ -6,6 +6,7 @@ from ..errors import ConflictError, ErasedError
 from ..formats.strands import agent, slots
 from ..journal import Journal
 from ..log import REDACTED, Change, Key, Record, View
+from ..operations import lineage
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -45,6 +46,7 @@ class Cursor:
         self.check()
         records: Sequence[Record] = ()
         is_behind = False
+        redacted: dict[str, str] = {}
 
         def plan(view: View | None) -> Change | None:
             nonlocal records, is_behind
@@ -58,6 +60,8 @@ class Cursor:
                     raise self.conflict()
                 return None
             purge = any(record.marks & REDACTED for record in records)
+            if purge and view and view.head.info.children:
+                redacted.update(agent.redacted_texts(view, records))
             return Change(records, None if view else agent.new_info(), purge=purge) if records else None
 
         head = self._journal.write(self.key, plan)
@@ -67,6 +71,8 @@ class Cursor:
             for record in records:
                 if isinstance(record.slot, int) and record.slot >= self.end:
                     self.end = record.slot + 1
+            if redacted:
+                lineage.carry_redaction(self._journal, head, redacted)
 
     def _is_behind(self, view: View) -> bool:
         if view.head.version == self._version:

@@ -1,5 +1,6 @@
 """Reading an agent back, whichever class saved it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -9,6 +10,7 @@ from ...errors import ConflictError
 from ...log import EDITED, REDACTED, REMOVED, Info, Record, View, value_of
 from ..fields import Json, count, obj
 from . import slots, snapshots
+from .messages import to_message
 
 MANAGER_STATE = "conversation_manager_state"
 COUNTED = "counted"
@@ -156,3 +158,13 @@ def redactions(view: View, agent_id: str, positions: list[int], replacement: Jso
         if view.get(agent_id, f"{slots.EDIT}{position}"):
             records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
     return records
+
+
+def redacted_texts(view: View, records: Sequence[Record]) -> dict[str, str]:
+    """Each text that these records take out of the session, and what takes its place."""
+    replacements: dict[str, str] = {}
+    for record in records:
+        if record.marks & REDACTED and (original := view.get(record.stream, record.slot)):
+            old, new = ([part.text for part in to_message(slots.message_in(r)).parts] for r in (original, record))
+            replacements.update((text, new[0] if new else "") for text in old if text and text not in new)
+    return replacements

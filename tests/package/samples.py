@@ -1,0 +1,98 @@
+"""Makes a sample store in each format: `python -m tests.package.samples NAME`."""
+
+import base64
+import json
+import os
+import sys
+import tempfile
+from asyncio import run
+from contextlib import suppress
+from pathlib import Path
+
+from strands.session import SnapshotSessionManager
+
+from strands_pond import Pond, PondSessionManager, PondStorage, UnsupportedError, codec
+from strands_pond.claude import PondSessionStore
+from strands_pond.testing import Call, Redact
+
+from ..support import programs
+from ..support.agents import agent_on, chat, repository_manager, returning
+from ..support.stores import BucketStore
+from ..support.wires import HttpWire
+
+SAMPLES = Path(__file__).parents[1] / "data" / "stores"
+ROLLOUT = Path(__file__).parents[2] / "examples" / "codex_rollout.jsonl"
+CLAUDE = {"project_key": "-p", "session_id": "00000000-0000-4000-8000-000000000000"}
+
+
+def fill(pond):
+    image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG"}}}
+    tools = [returning([{"json": {"big": 2**70, "odd": "\ud83d\0"}}, image])]
+    for session_id, manager in {"manager": PondSessionManager, "repository": repository_manager}.items():
+        agent = agent_on(
+            manager(session_id, pond), Call("fetch", {}), "A heron.", Redact(), tools=tools, state={"n": 1}
+        )
+        for prompt in ("What is it?", "swordfish", *"abcdef"):
+            agent(prompt)
+    agent_on(SnapshotSessionManager("snapshots", storage=PondStorage(pond)))("Hello")
+    run(PondStorage(pond).write("memory/note.md", b"noted \xff"))
+    for key in (CLAUDE, {**CLAUDE, "subpath": "subagents/agent-1"}):
+        run(PondSessionStore(pond).append(key, [{"type": "user", "uuid": "1", "message": {"content": "An otter"}}]))
+    pond.update("manager", title="Titled", metadata={"pinned": True})
+    pond.resume("manager", "strands", before="default:4")
+    pond.import_path(ROLLOUT)
+    chat(pond, "erased", "marlin", "ok")
+    with suppress(UnsupportedError):
+        pond.erase("erased")
+
+
+def contents(pond):
+    """All that a user can get from a sample, as JSON."""
+    storage, claude = PondStorage(pond), PondSessionStore(pond)
+    agents = [agent_on(PondSessionManager(name, pond)) for name in ("manager", "repository", "snapshots")]
+    found = {
+        "sessions": [
+            [s.id, s.project, s.source, s.title, s.metadata, s.cwd, s.parent, str(s.created_at)]
+            + [[m.id, m.role, m.text, m.tool_text, m.inherited, str(m.created_at)] for m in pond.history(s.id)]
+            for s in sorted(pond.sessions(), key=lambda session: session.id)
+        ],
+        "agents": [ascii([agent.messages, agent.state.get()]) for agent in agents],
+        "values": {key: ascii(run(storage.read(key))) for key in run(storage.list())},
+        "claude": [
+            run(claude.load({**CLAUDE, "subpath": subpath})) for subpath in [None, *run(claude.list_subkeys(CLAUDE))]
+        ],
+        "hits": sorted([hit.session_id, hit.message_id] for hit in pond.search("heron")),
+    }
+    return codec.portable(found)
+
+
+def main(name):
+    folder = SAMPLES / name
+    folder.mkdir(parents=True)
+
+    def save(kind, pond, stored=None):
+        (folder / f"{kind}.json").write_text(json.dumps({"stored": stored, "contents": contents(pond)}) + "\n")
+
+    with tempfile.TemporaryDirectory() as temporary, programs.moto(home := Path(temporary)) as endpoint:
+        settings = {**programs.isolated_settings(home), "AWS_ENDPOINT_URL": endpoint}
+        os.environ.clear()
+        os.environ.update(settings)
+
+        with Pond(folder / "pond.db") as pond:
+            fill(pond), save("sqlite", pond)
+
+        bucket = BucketStore(home, versioned=False)
+        fill(bucket.open()), bucket.close()
+        bodies = {
+            v["Key"]: bucket.client.get_object(Bucket=bucket.bucket, Key=v["Key"])["Body"].read()
+            for v in bucket.versions()
+        }
+        save("s3", bucket.open(), {key: base64.b64encode(body).decode() for key, body in bodies.items()})
+
+        with programs.PondProgram(home / "server").serve() as url:
+            fill(pond := Pond(url, transport=(wire := HttpWire())))
+            save("server", pond, [json.loads(r.content) for r in wire.requests if r.url.path.endswith("ingest")])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,42 @@
+import ast
+import re
+from pathlib import Path
+
+import yaml
+
+import strands_pond
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src" / "strands_pond"
+
+
+def test_every_public_name_can_be_imported():
+    seams = {"Pond", "PondRepository", "PondSessionManager", "PondStorage", "PondMemoryStore"}
+    assert seams <= {getattr(strands_pond, name).__name__ for name in strands_pond.__all__} == set(strands_pond.__all__)
+
+
+def imported_parts(path):
+    """The top-level parts of the package that a file imports."""
+    package = path.relative_to(SOURCE).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level > len(package):
+            yield from [node.module.partition(".")[0]] if node.module else [alias.name for alias in node.names]
+
+
+def test_imports_follow_the_layers_of_the_architecture_page():
+    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+    depth = {name: number for number, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
+    files = [path for path in SOURCE.rglob("*.py") if path.parent != SOURCE or not path.name.startswith("__")]
+    edges = {
+        (path.relative_to(SOURCE).parts[0].removesuffix(".py"), part) for path in files for part in imported_parts(path)
+    }
+
+    assert [edge for edge in edges if depth[edge[0]] > depth[edge[1]]] == []
+    assert not {("formats", "backends"), ("backends", "formats")} & edges and len(edges) > 50
+
+
+def test_the_catalog_entry_has_just_the_keys_that_the_catalog_takes():
+    entry = yaml.safe_load((ROOT / "catalog" / "strands-pond.yaml").read_text())
+
+    assert entry.keys() == {"name", "description", "integrationType", "languages", "github", "docsUrl", "addedDate"}
+    assert len(entry["description"]) <= 160 and entry["languages"]["python"]["package"] == "strands-pond"
