@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import random
 import statistics
 import uuid
+from functools import partial
 
 from strands import Agent
 from strands.agent.conversation_manager import NullConversationManager
@@ -104,9 +106,12 @@ def turns(folder):
         for agent in agents:
             agent(prompt)
         for _ in range(15):
-            times = [seconds(lambda agent=agent: agent(prompt), collect=False) for agent in agents]
-            for column, taken in zip(added, times, strict=True):
-                column.append(taken - times[0])
+            # In a new order each time, since each leaves the processor's caches in a different state.
+            times = {
+                agent: seconds(partial(agent, prompt), collect=False) for agent in random.sample(agents, len(agents))
+            }
+            for column, agent in zip(added, agents, strict=True):
+                column.append(times[agent] - times[agents[0]])
     _, ours, file, snapshots = map(statistics.median, added)
     yield faster("`PondSessionManager`'s share of a turn, at 500 messages", ours, "snapshots", snapshots, 10)
     yield faster("`PondSessionManager`'s share of a turn, at 500 messages", ours, FILE, file, 1)
@@ -116,11 +121,11 @@ def turns(folder):
         "PondSessionManager": lambda url: PondSessionManager("chat", url),
         "PondStorage": lambda url: SnapshotSessionManager("chat", storage=PondStorage(url), save_latest_on="message"),
     }.items():
-        with Pond(folder / f"{name}.db") as pond:
-            agent = whole(make(pond))
+        with Pond(folder / f"{name}.db") as own:
+            agent = whole(make(own))
             for turn in ([image, {"text": "Look"}], *[prompt] * 15):
                 agent(turn)
-        yield count(f"A 1 MB image and 15 turns, `{name}`", os.path.getsize(pond.url) / 1e6, "MB", 2)
+        yield count(f"A 1 MB image and 15 turns, `{name}`", os.path.getsize(own.url) / 1e6, "MB", 2)
 
 
 def storage(folder):

@@ -11,6 +11,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Sequence
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -29,6 +30,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _strict_loads = msgspec.json.Decoder().decode
+_strict_lines = msgspec.json.Decoder().decode_lines
+_strict_dumps = msgspec.json.Encoder().encode
 _sorted_dumps = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -106,13 +109,12 @@ def parse_input(text: bytes) -> Any:
 
 def encode(value: Any, name: str = "value", skip: int = 0) -> bytes:
     """The body for a value. In an error, `name` stands for the value and the first `skip` steps into it."""
-    flattener = _Flattener(name, skip)
-    flat = flattener.visit(value)
     try:
-        if flattener.patches:
-            body = b"".join([_PATCHED, to_bytes(_dumps([flat, flattener.patches])), b"\n", *flattener.blobs])
-        else:
-            body = to_bytes(_dumps(flat))
+        body = _strict_dumps(value) if _is_plain(value, MAX_NESTING) else _encode_exactly(value, name, skip)
+    except InvalidInputError:
+        raise
+    except UnicodeEncodeError:
+        body = _encode_exactly(value, name, skip)
     except ValueError as error:
         raise InvalidInputError(f"{name} cannot be stored: {error}") from None
     if len(body) > MAX_RECORD_BYTES:
@@ -125,6 +127,40 @@ def decode(body: bytes) -> Any:
         return _unflatten(body) if body.startswith(_PATCHED) else parse_json(body)
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedError("A stored record cannot be decoded. Run `strands-pond status --check`.") from error
+
+
+def decode_all(bodies: Sequence[bytes]) -> list[Any]:
+    """`decode` for each body, in one call of the parser where all are plain JSON."""
+    try:
+        values = _strict_lines(b"\n".join(bodies))
+    except ValueError:
+        values = []
+    return values if len(values) == len(bodies) else list(map(decode, bodies))
+
+
+def _is_plain(value: Any, levels: int) -> bool:
+    """Whether it has only what the fast encoder writes exactly. Most messages do."""
+    if levels < 0:
+        return False
+    if type(value) is dict:
+        for key, item in value.items():
+            if type(key) is not str or (type(item) is not str and not _is_plain(item, levels - 1)):
+                return False
+        return True
+    if type(value) is list:
+        for item in value:
+            if type(item) is not str and not _is_plain(item, levels - 1):
+                return False
+        return True
+    return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
+
+
+def _encode_exactly(value: Any, name: str, skip: int) -> bytes:
+    flattener = _Flattener(name, skip)
+    flat = flattener.visit(value)
+    if not flattener.patches:
+        return to_bytes(_dumps(flat))
+    return b"".join([_PATCHED, to_bytes(_dumps([flat, flattener.patches])), b"\n", *flattener.blobs])
 
 
 def _too_deep(name: str) -> InvalidInputError:

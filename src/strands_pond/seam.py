@@ -1,10 +1,11 @@
 """What every seam shares: finding its store and project, and raising its SDK's own error."""
 
+import inspect
 import os
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
@@ -12,8 +13,7 @@ from .backends import resolve_url
 from .errors import PondError
 from .pond import Pond, PondLike
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 UNSET: Any = ...
 """The default for `project`, since None must be an error: a missing user id never means everyone."""
@@ -55,20 +55,26 @@ def _shared_pond(url: str) -> Pond:
         return pond
 
 
-def raising(sdk_error: type[Exception]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Make each `PondError` from a function the SDK's own error as well."""
+def raising(sdk_error: type[Exception]) -> Callable[[_Function], _Function]:
+    """Make each `PondError` from a function, plain or async, the SDK's own error as well."""
 
-    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        @wraps(function)
-        def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def translated(error: PondError) -> Exception:
+        return _as_both(type(error), sdk_error, *error.args)
+
+    def decorate(function: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             try:
                 return function(*args, **kwargs)
             except PondError as error:
-                if isinstance(error, sdk_error):
-                    raise
-                raise _as_both(type(error), sdk_error, *error.args) from error
+                raise translated(error) from error
 
-        return wrapper
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return await function(*args, **kwargs)
+            except PondError as error:
+                raise translated(error) from error
+
+        return wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
 
     return decorate
 
@@ -79,6 +85,9 @@ def _as_both(kind: Any, sdk_error: Any, *args: object) -> Exception:
 
 @cache
 def _both(kind: type[PondError], sdk_error: type[Exception]) -> type[Exception]:
+    if issubclass(kind, sdk_error):
+        return kind
+
     def reduce(error: Exception) -> tuple[Any, ...]:
         return _as_both, (kind, sdk_error, *error.args)
 

@@ -28,6 +28,13 @@ def test_the_calling_manager_and_its_agent_can_be_seen(pond):
     assert internals.calling_manager() == {}
 
 
+def test_a_blocking_call_can_be_told_from_an_applications_loop():
+    agent = agent_on(None, *[lambda messages: str(internals.is_in_blocking_call())] * 2)
+
+    assert str(agent("sync")).strip() == "True"
+    assert str(asyncio.run(agent.invoke_async("async"))).strip() == "False"
+
+
 def test_the_state_version_changes_with_the_state():
     agent = agent_on(None)
     first = internals.state_version(agent)

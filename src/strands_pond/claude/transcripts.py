@@ -53,7 +53,7 @@ class Transcripts(Seam):
         key, stream = self._place(sdk_key)
         with self._scope.backend.read(key) as view:
             records = view.entries(stream) if view and view.head.format == SOURCE else []
-        return [codec.decode(record.body) for record in records] or None
+        return codec.decode_all([record.body for record in records]) or None
 
     def sessions(self, project_key: str) -> list[Any]:
         return [

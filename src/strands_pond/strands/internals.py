@@ -1,15 +1,18 @@
 """Everything that this package uses of Strands that is not public. `tests/strands/test_internals.py` watches it."""
 
+import asyncio
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from strands.storage import Storage
 from strands.storage.storage import _NamespacedStorage
 
+_BLOCKING_CALLS = "strands._async"
 _REPOSITORY_MANAGER = "strands.session.repository_session_manager"
 
 
-def calling_manager() -> dict[str, Any]:
+def calling_manager() -> Mapping[str, Any]:
     """The local variables of the `RepositorySessionManager` method that is calling, if one is.
 
     A repository's methods are not told who calls them. One repository may serve two managers of the same session, and
@@ -20,7 +23,14 @@ def calling_manager() -> dict[str, Any]:
         if frame.f_back is None:
             return {}
         frame = frame.f_back
-    return dict(frame.f_locals)
+    return frame.f_locals
+
+
+def is_in_blocking_call() -> bool:
+    """Whether this task is the one that a synchronous `agent(...)` runs, on an event loop of its own."""
+    task = asyncio.current_task()
+    frame = getattr(task and task.get_coro(), "cr_frame", None)
+    return frame is not None and frame.f_globals.get("__name__") == _BLOCKING_CALLS
 
 
 def state_version(agent: Any) -> tuple[Any, int]:

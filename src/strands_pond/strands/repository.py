@@ -91,7 +91,7 @@ class PondRepository(Seam, SessionRepository):
         key, agent_id = self._place(session_id, session_agent.agent_id)
         # A cursor that has seen nothing conflicts with an agent that exists.
         hold = _Hold(Cursor(self._journal, key, agent_id, None))
-        self._set((key, agent_id), hold)
+        self._set((session_id, agent_id), hold)
         self._save_agent(hold, session_agent)
 
     @_session_errors
@@ -112,7 +112,7 @@ class PondRepository(Seam, SessionRepository):
             manager = getattr(calling_manager().get("agent"), "conversation_manager", None)
             manager_state = (manager or SlidingWindowConversationManager()).get_state()
         loaded = SessionAgent(agent_id, saved.state, manager_state, internals, created_at, updated_at)
-        self._set((key, agent_id), _Hold(cursor, *_bodies(loaded), created_at))
+        self._set((session_id, agent_id), _Hold(cursor, *_bodies(loaded), created_at))
         return loaded
 
     @_session_errors
@@ -155,7 +155,7 @@ class PondRepository(Seam, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         with self._scope.backend.read(key) as view:
             record = agent.check_source(view).get(agent_id, check_count(message_id, "message id")) if view else None
-        return _session_message(record) if record else None
+        return _session_messages([record])[0] if record else None
 
     @_session_errors
     def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
@@ -190,10 +190,10 @@ class PondRepository(Seam, SessionRepository):
                 messages = [SessionMessage(p.message, p.position) for p in agent.counted_window(view, agent_id, saved)]  # type: ignore[arg-type]
             elif saved or view.end(agent_id):
                 records = agent.after(view, agent_id, offset, None if limit is None else check_count(limit, "limit"))
-                messages = list(map(_session_message, records))
+                messages = _session_messages(records)
             else:
                 raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
-        if is_restore and messages and (hold := self._get((key, agent_id))[0]):
+        if is_restore and messages and (hold := self._get((session_id, agent_id))[0]):
             hold.last = (messages[-1].message_id, messages[-1].to_message())
         return messages
 
@@ -225,11 +225,10 @@ class PondRepository(Seam, SessionRepository):
 
     def _hold(self, session_id: str, agent_id: str) -> tuple[_Hold, bool]:
         """The caller's hold on an agent, and whether the caller is a manager."""
-        name = self._place(session_id, agent_id)
-        hold, is_managed = self._get(name)
+        hold, is_managed = self._get((session_id, agent_id))
         if hold is None and self.read_agent(session_id, agent_id) is None:
             raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
-        return hold or self._get(name)[0], is_managed
+        return hold or self._get((session_id, agent_id))[0], is_managed
 
     def _get(self, name: tuple[Any, ...]) -> tuple[Any, bool]:
         holds = self._holds()
@@ -274,7 +273,11 @@ def _bodies(saved: SessionAgent) -> tuple[bytes, bytes]:
     return codec.encode(saved.state, "agent.state"), codec.encode(internals, "agent")
 
 
-def _session_message(record: Record) -> SessionMessage:
-    message, created_at, updated_at = codec.decode(record.body)
-    is_redacted = record.marks & (REDACTED | EDITED) == REDACTED
-    return SessionMessage(message, record.slot, message if is_redacted else None, created_at, updated_at)  # type: ignore[arg-type]
+def _session_messages(records: list[Any]) -> list[SessionMessage]:
+    stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
+    return [
+        SessionMessage(
+            message, r.slot, message if r.marks & (REDACTED | EDITED) == REDACTED else None, created, updated
+        )
+        for r, (message, created, updated) in stored
+    ]

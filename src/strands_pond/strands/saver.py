@@ -1,7 +1,6 @@
 """Restoring one agent, and saving what has changed in it."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from strands import Agent, Snapshot
@@ -48,17 +47,10 @@ class AgentSaver:
             version = state_version(agent)
             values = self._changed_values(agent, step, with_state=version != self._state_version)
             archived, archive_records = self._changed_archive(agent, thorough or redacted is not None)
-            records = [
-                *step.records,
-                *(Record(self._id, name, body) for name, body in values.items()),
-                *archive_records,
-            ]
-
-            def build(view: View | None) -> Sequence[Record]:
-                return [*records, *self._rewrites(view, step, redacted)] if view else records
+            records = step.records + [Record(self._id, name, body) for name, body in values.items()] + archive_records
 
             if records or step.rewritten or redacted is not None:
-                self._cursor.write(build)
+                self._cursor.write(lambda view: records + self._rewrites(view, step, redacted) if view else records)
             self._window, self._state_version, self._archived = step.window, version, archived
             self._saved.update(values)
 
@@ -110,7 +102,7 @@ class AgentSaver:
         counts = layout.SavedAgent(None, internals, None).counts
         bodies = {
             slots.INTERNALS: codec.encode(internals, "agent"),
-            slots.WINDOW: codec.encode({**step.layout(), **counts}),
+            slots.WINDOW: codec.encode({**step.window.layout(step.end), **counts}),
         }
         if with_state:
             bodies[slots.STATE] = codec.encode(agent.state.get(), "agent.state")

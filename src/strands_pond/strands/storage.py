@@ -33,23 +33,28 @@ class PondStorage(Seam):
         super().__init__(pond, project, DEFAULT_PROJECT)
         self._values = Values(self._journal, self._scope.project or DEFAULT_PROJECT)
 
+    @_storage_errors
     async def write(self, key: str, data: bytes) -> None:
-        await in_thread(_storage_errors(self._values.write), key, data)
+        await in_thread(self._values.write, key, data)
 
+    @_storage_errors
     async def read(self, key: str) -> bytes | None:
-        return await in_thread(_storage_errors(self._values.read), key)
+        return await in_thread(self._values.read, key)
 
+    @_storage_errors
     async def delete(self, key: str) -> None:
-        await in_thread(_storage_errors(self._values.delete), key)
+        await in_thread(self._values.delete, key)
 
+    @_storage_errors
     async def list(self, query: str = "") -> builtins.list[str]:
-        return await in_thread(_storage_errors(self._values.names), query)
+        return await in_thread(self._values.names, query)
 
+    @_storage_errors
     async def search(self, query: str) -> builtins.list[StorageSearchResult]:
         """Every value that has any of the query's words in its key or its text, best first."""
         has_content = not STOP_WORDS.issuperset(map(fold, words(query)))
         try:
-            found = await in_thread(_storage_errors(self._values.search), query) if has_content else []
+            found = await in_thread(self._values.search, query) if has_content else []
         except UnsupportedError:
             return await KeywordSearchStrategy().search(self, query)
         return [StorageSearchResult(*result) for result in found]

@@ -14,7 +14,7 @@ from ..log import INJECTED, REMOVED, Record
 def shadow_of(value: Any) -> Any:
     """A copy that shares its strings and bytes, so it is cheap to keep and to compare with."""
     if isinstance(value, dict):
-        return {key: shadow_of(item) for key, item in value.items()}
+        return {key: item if type(item) is str else shadow_of(item) for key, item in value.items()}
     if isinstance(value, list):
         return [shadow_of(item) for item in value]
     return value.copy() if isinstance(value, set | bytearray) else value
@@ -22,34 +22,45 @@ def shadow_of(value: Any) -> Any:
 
 @dataclass
 class Window:
-    """The agent's messages as they are saved. Each list has an item for each message."""
+    """The agent's messages as they are saved."""
 
     stream: str
     live: list[Any] = field(default_factory=list)
     """The agent's own objects, which it may change in place."""
     shadows: list[Any] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
+    ranges: list[list[int]] = field(default_factory=list)
+    """Their positions in the stream."""
     edited: set[int] = field(default_factory=set)
     """Positions whose message differs from its entry in the history."""
 
     @classmethod
     def of(cls, stream: str, placed: list[Placed]) -> "Window":
         live = [item.message for item in placed]
-        positions = [item.position for item in placed]
-        return cls(stream, live, shadow_of(live), positions, {item.position for item in placed if item.edited})
+        ranges = slots.ranges_of(item.position for item in placed)
+        return cls(stream, live, shadow_of(live), ranges, {item.position for item in placed if item.edited})
+
+    @property
+    def positions(self) -> list[int]:
+        return [position for start, stop in self.ranges for position in range(start, stop)]
+
+    def layout(self, end: int) -> Json:
+        """The positions as ranges and an open tail, so that adding a message leaves it as it is."""
+        if self.ranges and self.ranges[-1][1] == end:
+            return {"ranges": self.ranges[:-1], "tail": self.ranges[-1][0]}
+        return {"ranges": self.ranges, "tail": end}
 
     def following(self, messages: list[Any], end: int, announced: Any) -> "Step":
         """The step to these messages. `announced` is one that the SDK has just added or replaced, if any."""
-        step = Step(Window(self.stream, edited=set(self.edited)), end)
-        known = len(self.live)
+        step = Step(Window(self.stream, messages, edited=set(self.edited)), end)
+        known = len(self.shadows)
         if messages[:known] == self.shadows:
-            step.window.live, step.window.shadows = messages[:known], self.shadows.copy()
-            step.window.positions = self.positions.copy()
+            step.window.shadows = self.shadows.copy() if len(messages) > known else self.shadows
+            step.window.ranges = [pair.copy() for pair in self.ranges]
             for message in messages[known:]:
                 step.add(message)
             return step
 
-        matches = self._match(messages)
+        matches, positions = self._match(messages), self.positions
         matched = [index for index, match in enumerate(matches) if match is not None]
         # What takes the place of messages, ahead of others that stay, is a summary: no one said it.
         summaries_end = matched[-1] if matched and len(matched) < known else 0
@@ -57,8 +68,8 @@ class Window:
             if match is None:
                 step.add(message, INJECTED if index < summaries_end and message is not announced else 0)
             else:
-                step.keep(message, self.shadows[match], self.positions[match], message is announced)
-        for position in self.edited - set(step.window.positions):
+                step.keep(message, self.shadows[match], positions[match], message is announced)
+        for position in self.edited.difference(step.window.positions):
             step.drop_edit(position)
         return step
 
@@ -98,7 +109,8 @@ class Step:
     """Messages that supersede their entries, by position."""
 
     def add(self, message: Any, marks: int = 0) -> None:
-        self._place(message, shadow_of(message), self.add_to_history(message, marks))
+        position = self.add_to_history(message, marks)
+        self._place(shadow_of(message), position)
 
     def add_to_history(self, message: Any, marks: int = 0) -> int:
         self.records.append(slots.entry(self.window.stream, self.end, message, marks=marks))
@@ -107,33 +119,22 @@ class Step:
 
     def keep(self, message: Any, shadow: Any, position: int, is_announced: bool) -> None:
         if message == shadow:
-            return self._place(message, shadow, position)
-        gained_only_an_id = (
-            position not in self.window.edited and {"tracking_id": message.get("tracking_id"), **shadow} == message
-        )
-        if is_announced or gained_only_an_id:
+            return self._place(shadow, position)
+        body = codec.encode(message, "message")
+        gained_only_an_id = {"tracking_id": message.get("tracking_id"), **shadow} == message
+        if is_announced or (gained_only_an_id and position not in self.window.edited):
             self.rewritten[position] = message
             self.drop_edit(position)
         else:
             self.window.edited.add(position)
-            self.records.append(Record(self.window.stream, f"{slots.EDIT}{position}", codec.encode(message, "message")))
-        return self._place(message, shadow_of(message), position)
+            self.records.append(Record(self.window.stream, f"{slots.EDIT}{position}", body))
+        return self._place(shadow_of(message), position)
 
     def drop_edit(self, position: int) -> None:
         if position in self.window.edited:
             self.window.edited.remove(position)
             self.records.append(Record(self.window.stream, f"{slots.EDIT}{position}", REMOVED))
 
-    def layout(self) -> Json:
-        """The window as ranges and an open tail, so that adding a message leaves it as it is."""
-        positions = self.window.positions
-        if positions and positions == list(range(self.end - len(positions), self.end)):
-            return {"ranges": [], "tail": positions[0]}
-        ranges = slots.ranges_of(positions)
-        tail = ranges.pop()[0] if ranges and ranges[-1][1] == self.end else self.end
-        return {"ranges": ranges, "tail": tail}
-
-    def _place(self, message: Any, shadow: Any, position: int) -> None:
-        self.window.live.append(message)
+    def _place(self, shadow: Any, position: int) -> None:
         self.window.shadows.append(shadow)
-        self.window.positions.append(position)
+        slots.extend_ranges(self.window.ranges, position)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from .internals import is_in_blocking_call
+
 _R = TypeVar("_R")
 
 _pool: ThreadPoolExecutor
@@ -22,7 +24,9 @@ if hasattr(os, "register_at_fork"):
 
 
 async def in_thread(function: Callable[..., _R], *args: Any) -> _R:
-    """Run it off the event loop. It finishes even if the caller is cancelled."""
+    """Run it without blocking the application's event loop. It finishes even if the caller is cancelled."""
+    if is_in_blocking_call():
+        return function(*args)
     return await asyncio.shield(asyncio.wrap_future(_pool.submit(function, *args)))
 
 

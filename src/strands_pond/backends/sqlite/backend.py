@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import apsw
 
@@ -17,7 +16,18 @@ from ...reports import Status
 from ..base import Backend, Found, Listing, Params, Search, is_erasable
 from .database import Database
 from .index import Index
-from .rows import AFTER_ANY_TEXT, HEAD_COLUMNS, RECORD_COLUMNS, Heads, SqliteView, head_from, record_from, slot_column
+from .schema import TICK_BITS
+from .rows import (
+    AFTER_ANY_TEXT,
+    HEAD_COLUMNS,
+    RECORD_COLUMNS,
+    Heads,
+    SqliteView,
+    checksum_of,
+    head_from,
+    record_from,
+    slot_column,
+)
 
 PURGE_WAIT_SECONDS = 35.0
 """Longer than a `sql` query may run by default."""
@@ -63,12 +73,12 @@ class SqliteBackend(Backend):
             conditions[0] = "name >= ? AND name < ?"
             params[:0] = [to_bytes(listing.id_prefix), to_bytes(listing.id_prefix) + AFTER_ANY_TEXT]
         if listing.before:
-            conditions.append("updated_at <= ? AND (updated_at, project, name) < (?, ?, ?)")
-            params += [listing.before[0], listing.before[0], *map(to_bytes, listing.before[1])]
+            conditions.append("tick <= ? AND (updated_at, project, name) < (?, ?, ?)")
+            params += [listing.before[0] >> TICK_BITS, listing.before[0], *map(to_bytes, listing.before[1])]
         with self.database.reading() as connection:
             rows = connection.execute(
                 f"SELECT {HEAD_COLUMNS} FROM logs WHERE {' AND '.join(conditions)} "
-                "ORDER BY updated_at DESC, project DESC, name DESC LIMIT ?",
+                "ORDER BY tick DESC, updated_at DESC, project DESC, name DESC LIMIT ?",
                 (*params, -1 if listing.limit is None else listing.limit),
             )
             return [head_from(*row) for row in rows]
@@ -166,9 +176,7 @@ class SqliteBackend(Backend):
         if change is None:
             return before
         head = change.applied_to(key, before)
-        log = (
-            self._update_log(connection, view.log, head, change) if view else self._create_log(connection, head, change)
-        )
+        log = self._update_log(connection, view, head, change) if view else self._create_log(connection, head, change)
         self._put_records(connection, log, before.version if before else 0, change)
         if change.purge:
             self._order_purge(connection)
@@ -178,25 +186,28 @@ class SqliteBackend(Backend):
     def _create_log(connection: apsw.Connection, head: Head, change: Change) -> int:
         graves = connection.execute("SELECT * FROM graves WHERE project = ? AND session = ?", head.key.digests)
         change.check_against(head.key, [Grave(*row) for row in graves])
+        times = (head.updated_at, head.updated_at >> TICK_BITS)
         connection.execute(
-            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (*map(to_bytes, head.key), head.info.source, head.epoch, head.version, head.updated_at, head.info.encode()),
+            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*map(to_bytes, head.key), head.info.source, head.epoch, head.version, *times, head.info.encode()),
         )
         return connection.last_insert_rowid()
 
     @staticmethod
-    def _update_log(connection: apsw.Connection, log: int, head: Head, change: Change) -> int:
+    def _update_log(connection: apsw.Connection, view: SqliteView, head: Head, change: Change) -> int:
         connection.execute(
             "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, info) WHERE id = ?",
-            (head.version, head.updated_at, change.info.encode() if change.info else None, log),
+            (head.version, head.updated_at, change.info.encode() if change.info else None, view.log),
         )
-        return log
+        if (tick := head.updated_at >> TICK_BITS) != view.head.updated_at >> TICK_BITS:
+            connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
+        return view.log
 
     def _put_records(self, connection: apsw.Connection, log: int, version: int, change: Change) -> None:
         insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         for seq, record in enumerate(change.records, version + 1):
             place = (log, to_bytes(record.stream), slot_column(record.slot))
-            content = (record.marks, crc32(record.body), record.body)
+            content = (record.marks, checksum_of(record.body), record.body)
             if record.body:
                 connection.execute(insert, (*place, seq, *content))
                 if connection.changes():

@@ -176,7 +176,8 @@ class Database:
         connection.pragma("secure_delete", "on")
         connection.pragma("temp_store", "memory")
         connection.pragma("cache_size", -32_000)
-        connection.pragma("journal_size_limit", 8_000_000)
+        connection.pragma("wal_autocheckpoint", 4000)
+        connection.pragma("journal_size_limit", 20_000_000)
         return connection
 
     def _write_connection(self) -> apsw.Connection:

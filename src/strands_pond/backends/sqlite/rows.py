@@ -1,10 +1,11 @@
 """Reading heads and records from their tables."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
-from zlib import crc32
 
 import apsw
+from xxhash import xxh3_64_digest
 
 from ...codec import to_bytes, to_text
 from ...errors import DamagedError
@@ -12,7 +13,7 @@ from ...limits import MAX_POSITION
 from ...log import Head, Info, Key, Record
 
 HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
-RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.crc"
+RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.checksum"
 
 # SQLite sorts every integer before every blob, so this tells entries from values.
 IS_ENTRY = "slot < x''"
@@ -20,14 +21,19 @@ AFTER_ANY_TEXT = b"\xff"
 
 _PAGE = 200
 
+checksum_of = xxh3_64_digest
+_recent_info = lru_cache(64)(Info.decode)
+
 
 def head_from(project: bytes, name: bytes, epoch: int, version: int, updated_at: int, info: bytes) -> Head:
     return Head(Key(to_text(project), to_text(name)), epoch, version, updated_at, Info.decode(info))
 
 
-def record_from(head: Head, stream: bytes, slot: int | bytes, body: bytes, marks: int, seq: int, crc: int) -> Record:
+def record_from(
+    head: Head, stream: bytes, slot: int | bytes, body: bytes, marks: int, seq: int, checksum: bytes
+) -> Record:
     record = Record(to_text(stream), slot if isinstance(slot, int) else to_text(slot), body, marks, seq)
-    if not isinstance(body, bytes) or crc32(body) != crc:
+    if not isinstance(body, bytes) or checksum_of(body) != checksum:
         raise DamagedError(
             f"Record {record.message_id!r} of session {head.key.session_id!r} in project {head.key.project!r} is "
             "damaged. Restore the store from a copy, or erase the session."
@@ -70,7 +76,7 @@ class SqliteView:
             "SELECT id, epoch, version, updated_at, info FROM logs WHERE name = ? AND project = ?",
             (to_bytes(key.session_id), to_bytes(key.project)),
         ).get
-        return cls(connection, row[0], Head(key, row[1], row[2], row[3], Info.decode(row[4]))) if row else None
+        return cls(connection, row[0], Head(key, row[1], row[2], row[3], _recent_info(row[4]))) if row else None
 
     def streams(self) -> list[str]:
         # One seek for each stream, where DISTINCT would visit every record.
@@ -88,12 +94,15 @@ class SqliteView:
         return rows[0][0] + 1 if rows else 0
 
     def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
-        rows = self._select("slot, body, marks, seq, crc", stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop)
+        rows = self._select(
+            "slot, body, marks, seq, checksum", stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop
+        )
+        # A restore is mostly this loop, so a sound record is made here, and `record_from` only reports damage.
         return [
             Record(stream, slot, body, marks, seq)
-            if type(body) is bytes and crc32(body) == crc
-            else record_from(self.head, to_bytes(stream), slot, body, marks, seq, crc)
-            for slot, body, marks, seq, crc in rows
+            if type(body) is bytes and checksum_of(body) == checksum
+            else record_from(self.head, to_bytes(stream), slot, body, marks, seq, checksum)
+            for slot, body, marks, seq, checksum in rows
         ]
 
     def names(self, stream: str, prefix: str = "") -> list[str]:

@@ -5,10 +5,12 @@ import apsw
 from ...errors import InvalidInputError, UnsupportedError
 
 APPLICATION_ID = int.from_bytes(b"POND", "big")
+TICK_BITS = 16
 
 # Append only. The format version is the number of migrations applied.
 MIGRATIONS = {
     # Ids and names are blobs, since they may hold NUL and lone surrogates. A slot is an integer or a blob.
+    # A tick is `updated_at` to about 65 ms, so that a burst of writes moves a log in its two indexes only once.
     "logs": """
         CREATE TABLE migrations (name TEXT PRIMARY KEY) WITHOUT ROWID;
         CREATE TABLE logs (
@@ -19,11 +21,12 @@ MIGRATIONS = {
             epoch INTEGER NOT NULL,
             version INTEGER NOT NULL,
             updated_at INTEGER NOT NULL,
+            tick INTEGER NOT NULL,
             info BLOB NOT NULL
         );
         CREATE UNIQUE INDEX logs_by_name ON logs (name, project);
-        CREATE INDEX logs_by_time ON logs (updated_at, project, name);
-        CREATE INDEX logs_by_project ON logs (project, updated_at, name);
+        CREATE INDEX logs_by_time ON logs (tick);
+        CREATE INDEX logs_by_project ON logs (project, tick);
         CREATE TABLE records (
             id INTEGER PRIMARY KEY,
             log INTEGER NOT NULL,
@@ -31,7 +34,7 @@ MIGRATIONS = {
             slot NOT NULL,
             seq INTEGER NOT NULL,
             marks INTEGER NOT NULL,
-            crc INTEGER NOT NULL,
+            checksum BLOB NOT NULL,
             body BLOB NOT NULL
         );
         CREATE UNIQUE INDEX records_by_slot ON records (log, stream, slot);

@@ -88,21 +88,26 @@ def load(view: View, agent_id: str) -> SavedAgent | None:
     return None if internals is None else SavedAgent(value_of(view, agent_id, slots.STATE), internals, window)
 
 
+def as_placed(records: list[Record]) -> list[Placed]:
+    stored = codec.decode_all([record.body for record in records])
+    return [Placed(record.position, entry[0]) for record, entry in zip(records, stored, strict=True)]
+
+
 def exact_window(view: View, agent_id: str, window: Json) -> list[Placed]:
     records = [record for start, stop in window["ranges"] for record in view.entries(agent_id, start, stop)]
     edited = {int(name.removeprefix(slots.EDIT)) for name in view.names(agent_id, slots.EDIT)}
     return [
-        Placed(record.position, value_of(view, agent_id, f"{slots.EDIT}{record.slot}"), edited=True)
-        if record.slot in edited
-        else Placed(record.position, slots.message_in(record))
-        for record in records + view.entries(agent_id, window["tail"])
+        Placed(item.position, value_of(view, agent_id, f"{slots.EDIT}{item.position}"), edited=True)
+        if item.position in edited
+        else item
+        for item in as_placed(records + view.entries(agent_id, window["tail"]))
     ]
 
 
 def counted_window(view: View, agent_id: str, saved: SavedAgent) -> list[Placed]:
     """The messages that the conversation manager has not removed. It keeps its summary apart from them."""
     if saved.window is None:
-        return [Placed(record.position, slots.message_in(record)) for record in after(view, agent_id, saved.removed)]
+        return as_placed(after(view, agent_id, saved.removed))
     placed = exact_window(view, agent_id, saved.window)
     if placed and saved.window.get("summarized"):
         del placed[0]

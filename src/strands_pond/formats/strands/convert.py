@@ -96,7 +96,7 @@ def _window(view: View, stream: str, before: Record | None) -> tuple[list[Placed
             return window, saved
     entries = view.entries(stream, stop=before.position) if before else view.entries(stream)
     # What a summary stood in for is back, so the summary is not.
-    return [Placed(r.position, slots.message_in(r)) for r in entries if not r.marks & INJECTED], None
+    return agent.as_placed([record for record in entries if not record.marks & INJECTED]), None
 
 
 def _stored_value(name: str, body: bytes) -> Message | None:

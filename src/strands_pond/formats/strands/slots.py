@@ -48,13 +48,17 @@ def message_in(record: Record) -> Json:
     return message
 
 
+def extend_ranges(ranges: list[list[int]], position: int) -> None:
+    if ranges and ranges[-1][1] == position:
+        ranges[-1][1] += 1
+    else:
+        ranges.append([position, position + 1])
+
+
 def ranges_of(positions: Iterable[int]) -> list[list[int]]:
     ranges: list[list[int]] = []
     for position in positions:
-        if ranges and ranges[-1][1] == position:
-            ranges[-1][1] += 1
-        else:
-            ranges.append([position, position + 1])
+        extend_ranges(ranges, position)
     return ranges
 
 
