@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from strands_pond import PondSessionManager
 from strands_pond.testing import Call
+from strands_pond.text.words import words
 
 from ..support.agents import agent_on, returning, texts
 from ..support.bulk import store_lines
@@ -167,3 +168,44 @@ def test_one_projects_scores_say_nothing_of_another(pond):
     store_lines(pond, {"chat": ["heron"] * 50}, "bob")
 
     assert pond.project("ann").search("heron") == before
+
+
+@pytest.mark.parametrize(
+    ("query", "found", "not_found"),
+    [
+        ("win", "We won the cup", "I won't go"),
+        ("won’t", "I won't go", "We won t shirts"),
+        ("Why didn't she swim?", "She swam", "It didn't rain"),
+        ("京上", "东京上空", "北京，上海"),
+        ('"script git"', "a script git runs", "JavaScript is on GitHub"),
+        ("encode", "call base64Encode", "call base64"),
+    ],
+)
+def test_near_misses(pond, query, found, not_found):
+    store_lines(pond, {"one": [found], "other": [not_found]})
+    assert texts(pond.search(query)) == [found]
+
+
+@pytest.mark.parametrize(
+    ("query", "text", "marked"),
+    [
+        ("北京 上海", "很远" * 300 + "从北京到上海", ["北京", "上海"]),
+        ('"the grey heron"', "the otter and " * 300 + "the grey heron", ["the grey heron"]),
+        ("src/app/main.py", "The app is in src/app/main.py", ["src/app/main.py"]),
+        ("otter heron", "otter " * 9 + "filler " * 99 + "otter heron", ["otter", "heron"]),
+    ],
+    ids=["pairs", "phrase", "path", "variety"],
+)
+def test_a_snippet_marks_what_was_asked_for(pond, query, text, marked):
+    store_lines(pond, {"chat": [text]})
+
+    [hit] = pond.search(query)
+    assert [hit.snippet[start:stop] for start, stop in hit.highlights] == marked
+
+
+def test_a_pile_of_accents_is_never_normalized_whole(pond):
+    pile = "\u0301\u0316" * 5000
+    store_lines(pond, {"chat": [f"a{pile} heron"]})
+
+    assert max(map(len, words(pile))) < 100
+    assert len(pond.search("heron")) == 1

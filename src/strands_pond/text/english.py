@@ -3,10 +3,11 @@
 STOP_WORDS = frozenset(
     """
     a about after again all also am an and any are as at be because been before being both but by can could d did do
-    does doing don during each for from had has have having he her here hers herself him himself his how i if in into
+    does doing during each for from had has have having he her here hers herself him himself his how i if in into
     is it its itself just ll m many me might more most much my myself no nor not of on or other our ours re s she
-    should so some such t than that the their theirs them themselves then there these they this those to too us ve
+    should so some such than that the their theirs them themselves then there these they this those to too us ve
     very was we were what when where which while who whom whose why will with would you your yours yourself
+    aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't shouldn't wasn't weren't won't wouldn't
     """.split()  # noqa: SIM905
 )
 

@@ -26,21 +26,30 @@ _UNSPACED = (
 )
 _VOWEL_SIGNS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
-WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}{_VOWEL_SIGNS}])+(?:\+\+|#(?!\w))?")
+# An apostrophe ends a word, except in a negation: "won't" is no form of "win".
+WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}{_VOWEL_SIGNS}])+(?:\+\+|#(?!\w)|['’][tT]\b)?")
 UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 
 _ACCENT = re.compile(f"[{_VOWEL_SIGNS}]")
-_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "’": "'"})
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _ASIDE = re.compile(r" \(([^)]*)\)")
 _LONGEST_WORD = 200
+_MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 _stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
 
 
+def normalized(text: str) -> str:
+    if len(text) > 2000 and not text.isascii():
+        # Python sorts a run of combining marks in quadratic time, so long runs are broken up.
+        text = _MANY_MARKS.sub(r"\g<0> ", text)
+    return unicodedata.normalize("NFKC", text)
+
+
 def words(text: str) -> list[str]:
-    return WORD.findall(unicodedata.normalize("NFKC", text))
+    return WORD.findall(normalized(text))
 
 
 def fold(word: str) -> str:
@@ -61,7 +70,7 @@ def token(word: str) -> str:
 
 
 def character_pairs(text: str) -> list[str]:
-    runs = UNSPACED_RUN.findall(unicodedata.normalize("NFKC", text))
+    runs = UNSPACED_RUN.findall(normalized(text))
     return [first + second for run in runs for first, second in pairwise(run)]
 
 
@@ -91,9 +100,9 @@ _chunks = _Chunks()
 
 
 def tokenize(text: str) -> tuple[str, int]:
-    """A text's tokens in order, then a full stop and its pairs and humps; and its length in words."""
+    """A text's tokens in order, then its pairs and humps, with full stops that no phrase spans; and its length."""
     tokens = "".join(map(_chunks.__getitem__, text.split()))
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
     in_order = _ASIDE.sub("", tokens)
-    return f"{in_order} . {' '.join(_ASIDE.findall(tokens))}", len(in_order) // (TOKEN_WIDTH + 1)
+    return f"{in_order} . {' . '.join(_ASIDE.findall(tokens))}", len(in_order) // (TOKEN_WIDTH + 1)
