@@ -1,10 +1,14 @@
+from contextlib import nullcontext
+
 import pytest
 from strands import tool
 
 from strands_pond import InvalidInputError, PondSessionManager
+from strands_pond.backends.sqlite import sql
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning
+from ..support.bulk import store_lines
 
 
 @tool
@@ -115,3 +119,28 @@ def test_awkward_text_does_not_break_a_query(pond):
     assert pond.sql(
         "SELECT session_id, search_text FROM messages JOIN sessions USING (session_id) WHERE role = 'user'"
     ) == [{"session_id": "id \ufffd\0", "search_text": "half \ufffd and \0"}]
+
+
+def test_the_time_limit_holds_when_the_rows_are_few_and_slow(pond):
+    store_lines(pond, {f"s{number}": ["hi"] for number in range(20)})
+    with pytest.raises(InvalidInputError, match="seconds"):
+        pond.sql("SELECT length(hex(randomblob(20e6 + length(session_id)))) FROM messages", timeout=0.01)
+
+
+def test_columns_of_one_name_are_all_returned(pond):
+    assert pond.sql('SELECT 1 AS a, 2 AS "a:1", 3 AS a') == [{"a": 1, "a:1": 2, "a:2": 3}]
+
+
+@pytest.mark.parametrize("confined", [False, True])
+def test_a_join_does_not_scan_the_sessions_for_each_message(pond, monkeypatch, confined):
+    store_lines(pond, {f"s{number}": ["hi", "ho"] for number in range(300)})
+    steps = []
+
+    def counting(connection, _):
+        return nullcontext(connection.set_progress_handler(lambda: bool(steps.append(1)), 1))
+
+    monkeypatch.setattr(sql, "_time_limit", counting)
+    handle = pond.project("default") if confined else pond
+
+    assert handle.sql("SELECT count(title) AS n FROM messages LEFT JOIN sessions USING (session_id)") == [{"n": 600}]
+    assert 0 < len(steps) < 300 * 600

@@ -1,6 +1,9 @@
 """Users' SQL: three views, and nothing else within reach."""
 
-import time
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import apsw
@@ -26,13 +29,15 @@ _TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
 _FROM_RECORD = "(SELECT {}(m.format, body, marks{}) FROM {{file}}.records WHERE id = m.record)"
 
 # Stored rows come through {logs} and {messages}, which are all that confines a project.
+# The ids in `sessions` are computed. Without its LIMIT and casts SQLite cannot index them, and scans it for each row.
 _DEFINITIONS = {
     "sessions": f"""
-        SELECT as_text(name) AS session_id, as_text(project) AS project, source AS source_agent,
+        SELECT CAST(as_text(name) AS TEXT) AS session_id, CAST(as_text(project) AS TEXT) AS project,
+            source AS source_agent,
             session_field(info, 'title') AS title, session_field(info, 'cwd') AS cwd,
             session_field(info, 'parent') AS parent_session_id, session_field(info, 'metadata') AS metadata,
             session_field(info, 'created_at') AS created_at, {_TIME.format("updated_at")} AS updated_at
-        FROM {{logs}} WHERE length(name)""",
+        FROM {{logs}} WHERE length(name) LIMIT -1 OFFSET 0""",
     "messages": f"""
         SELECT session_id, message_id, project, source AS source_agent, stream, role,
             {_TIME.format("at")} AS timestamp, {_FROM_RECORD.format("message_text", "")} AS search_text,
@@ -64,10 +69,9 @@ def run(
     _add_functions(connection, reader)
     _create_views(connection, file, project)
     _lock_down(connection)
-    deadline = time.monotonic() + timeout
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     try:
-        return _fetch(connection, query, params or None)
+        with _time_limit(connection, timeout):
+            return _fetch(connection, query, params or None)
     except apsw.InterruptError:
         raise InvalidInputError(
             f"The query ran for over {timeout:g} seconds. Narrow it, or raise the timeout."
@@ -81,6 +85,41 @@ def run(
         raise InvalidInputError(f"The query failed: {cause}. The views are sessions, messages and parts.") from None
 
 
+@contextmanager
+def _time_limit(connection: apsw.Connection, seconds: float) -> Iterator[None]:
+    """A progress handler counts steps, and would let hundreds of slow rows by. An interrupt stops at the next one."""
+    done = threading.Event()
+
+    def watch(wait: float) -> None:
+        # Again and again, since an interrupt between two statements is lost.
+        while not done.wait(wait):
+            connection.interrupt()
+            wait = 0.01
+
+    watcher = threading.Thread(target=watch, args=[min(seconds, threading.TIMEOUT_MAX)], daemon=True)
+    # Python runs signal handlers only when it has control, so without this Ctrl-C would wait for the query.
+    connection.set_progress_handler(lambda: False, 100_000)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Number the repeats, as SQLite does in a subquery, or one column would hide another in a row's dictionary."""
+    repeats = Counter[str]()
+    distinct: list[str] = []
+    for name in names:
+        numbered = name
+        while numbered in distinct:
+            repeats[name] += 1
+            numbered = f"{name}:{repeats[name]}"
+        distinct.append(numbered)
+    return distinct
+
+
 def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[str, Any]]:
     details = apsw.ext.query_info(connection, query, params, explain=True)
     rest = details.query_remaining
@@ -88,7 +127,7 @@ def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[st
     reads_schema = any(step.opcode == "OpenRead" and step.p3 in (0, 1) for step in details.explain or ())
     if details.is_explain or reads_schema or (rest and apsw.ext.query_info(connection, rest).has_vdbe):
         raise InvalidInputError(_READ_ONLY)
-    names = [name for name, _ in details.description]
+    names = _distinct([name for name, _ in details.description])
     rows, size = [], 0
     for row in connection.execute(details.first_query, params):
         rows.append(dict(zip(names, row, strict=True)))
