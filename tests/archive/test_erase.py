@@ -17,10 +17,10 @@ from strands_pond import (
     UnsupportedError,
 )
 from strands_pond.backends.sqlite import backend as sqlite_backend
-from strands_pond.testing import REDACTED, Redact
+from strands_pond.testing import REDACTED, Call, Redact
 from strands_pond.text.words import token
 
-from ..support.agents import agent_on, chat, texts
+from ..support.agents import agent_on, chat, returning, texts
 from ..support.bulk import store_lines
 from ..support.stores import bytes_under
 
@@ -180,3 +180,55 @@ def test_a_server_refuses_and_changes_nothing(server_store):
         with pytest.raises(UnsupportedError, match="embedded store and S3"):
             call()
     assert texts(pond.history("chat")) == ["stays", "ok"]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "swordfish " + "and  so\non " * 50,
+        [{"text": "swordfish one"}, {"text": "swordfish two"}],
+        "swordfish \ud83d",
+        "<system-reminder>Be brief.</system-reminder> swordfish",
+    ],
+    ids=["long", "two blocks", "lone surrogate", "tagged"],
+)
+@pytest.mark.parametrize("to", ["claude", "codex", "opencode"])
+def test_a_redaction_reaches_text_that_a_conversion_reshaped(pond, sqlite_store, tmp_path, prompt, to):
+    chat(pond, "chat", prompt, "Noted.")
+    converted = pond.resume("chat", to, cwd=tmp_path, write_files=False)
+    back = pond.resume(converted.session_id, "strands")
+
+    agent_on(PondSessionManager("chat", pond), Redact())()
+
+    assert b"swordfish" not in sqlite_store.raw()
+    assert texts(pond.history(back.session_id))[-1] == "Noted."
+
+
+@pytest.mark.parametrize("first", ["branch", "parent"])
+def test_an_offloaded_result_goes_with_the_last_session_that_refers_to_it(own_store, first):
+    pond = own_store.open()
+    agent = agent_on(PondSessionManager("chat", pond), Call("fetch", {}), tools=[returning([{"text": "see the file"}])])
+    agent("Go"), agent("More")
+    key = f"offloader/{agent.messages[1]['content'][0]['toolUse']['toolUseId']}_0"
+    run(PondStorage(pond).write(key, b"swordfish"))
+    time.sleep(0.01)
+    cutoff = datetime.now(timezone.utc)
+    branch = pond.resume("chat", "strands", before="default:4").session_id
+    chat(pond, branch, "Another way", "ok")
+
+    pond.erase(branch) if first == "branch" else pond.erase_all(cutoff)
+    assert run(PondStorage(pond).read(key)) == b"swordfish"
+
+    [last] = pond.sessions()
+    pond.erase(last.id)
+    assert b"swordfish" not in own_store.raw()
+
+
+def test_a_cleared_chat_can_then_be_erased_for_good(own_store):
+    pond = own_store.open()
+    chat(pond, "chat", "one", "ok")
+    pond.erase("chat", allow_reuse=True)
+    pond.erase("chat")
+
+    with pytest.raises(ErasedError):
+        chat(pond, "chat", "back", "no")

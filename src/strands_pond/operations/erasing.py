@@ -26,9 +26,13 @@ def erase(
     except NotFoundError:
         # An erasure that raised or was killed has already taken the session out of sight.
         scope.backend.recover(scope.project)
-        if any(grave.had_id(session_id) for grave in scope.backend.graves(scope.project)):
-            return EraseReport()
-        raise
+        graves = [grave for grave in scope.backend.graves(scope.project) if grave.had_id(session_id)]
+        if not graves:
+            raise
+        # A chat that was cleared can still be erased for good, unless it is unclear whose is meant.
+        if not (allow_reuse or dry_run) and len({grave.project_digest for grave in graves}) == 1:
+            scope.backend.add_graves([grave._replace(final=True) for grave in graves if not grave.final])
+        return EraseReport()
     derived = list(_derived(scope, head, on_continued, {head.key}))
     report = EraseReport()
     # Children go first: if this is interrupted, running it again finds the rest through the parent.
@@ -137,9 +141,20 @@ def _remove_offloaded(scope: Scope, heads: list[Head]) -> None:
             offloaded = [name for name in view.names(MAIN) if "/offloader/" in name] if view else []
         if not offloaded:
             continue
-        calls = {call for head in heads if head.key.project == project for call in _call_ids(scope, head.key)}
-        doomed = [name for name in offloaded if name.partition("/offloader/")[2].rpartition("_")[0] in calls]
-        _remove(scope, loose, doomed)
+        going = [head for head in heads if head.key.project == project]
+        calls = {name: name.partition("/offloader/")[2].rpartition("_")[0] for name in offloaded}
+        doomed = {call for head in going for call in _call_ids(scope, head.key)}.intersection(calls.values())
+        if doomed and any(map(_has_relatives, going)):
+            # A branch shares its parent's results, so they go with the last session that refers to them.
+            keys = {head.key for head in going}
+            for other in scope.backend.heads(Listing(project, slots.SOURCE)):
+                if other.key not in keys and _has_relatives(other):
+                    doomed -= _call_ids(scope, other.key)
+        _remove(scope, loose, [name for name, call in calls.items() if call in doomed])
+
+
+def _has_relatives(head: Head) -> bool:
+    return bool(head.info.parent or head.info.children)
 
 
 def _remove(scope: Scope, key: Key, names: list[str]) -> None:
