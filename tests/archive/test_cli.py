@@ -148,6 +148,7 @@ def test_a_closed_pipe_is_quiet(pond, extra):
 
 
 def test_the_shell_completes_session_ids(cli, pond):
+    chat(pond, "abc;$(date)", "Not for a shell", "ok")
     words = {
         "_STRANDS_POND_COMPLETE": "bash_complete",
         "COMP_WORDS": f"strands-pond --url {pond.url} show abc",
@@ -183,3 +184,51 @@ def test_every_command_and_option_is_documented():
 
     assert [name for name in main.commands if f"`{name}" not in page] == []
     assert [option for option in options if option.startswith("--") and option not in page] == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["show"],
+        ["serch", "x"],
+        ["--nope"],
+        ["resume", "abc"],
+        ["erase", "--older-than", "6m", "--yes"],
+        ["--project", "ann", "erase", "--all", "--allow-reuse", "--yes"],
+    ],
+)
+def test_a_mistake_in_the_command_line_is_one_line_and_does_nothing(cli, pond, arguments):
+    result = cli(*arguments)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1) and "--help" in result.stderr
+    assert len(pond.sessions()) == 2
+
+
+def test_the_question_before_an_erasure_gives_titles_and_counts_the_rest(cli, pond):
+    store_lines(pond, {f"s{number}": ["Plans for the pond"] for number in range(25)}, "cat")
+    result = cli("--project", "cat", "erase", "--all", input="y\n")
+
+    assert "Plans for the pond" in result.stderr and "and 5 more" in result.stderr
+    assert "Erased 25 sessions" in result.stdout and "Plans" not in result.stdout
+
+
+def test_a_narrow_terminal_loses_no_id_time_or_number(pond):
+    session_id, title = "01a2d388-8f2e-7650-889c-888e226aedb2", "Why does the heron stand on one leg all day?"
+    chat(pond, session_id, title, "ok", project="-home-dev-project")
+    numbers = ", ".join(f"{10**15 + number} AS n{number}" for number in range(8))
+
+    listed, queried = (
+        in_a_terminal(["--url", pond.url, *arguments], TERM="dumb")
+        for arguments in (["sessions"], ["sql", f"SELECT {numbers}"])
+    )
+    assert session_id in listed and title in listed and "…" not in listed
+    assert all(str(10**15 + number) in queried for number in range(8))
+    assert max(map(len, (listed + queried).splitlines())) <= 80
+
+
+def test_a_pipe_gets_whole_cells(cli):
+    assert "0" * 40_000 in cli("sql", "SELECT 1, hex(zeroblob(20000))").stdout
+
+
+def test_the_tool_role_implies_tool_traffic(cli, pond):
+    agent_on(PondSessionManager("tools", pond), Call("fetch", {}), tools=[returning([{"text": "newt"}])])("Go")
+    assert "newt" in cli("search", "newt", "--role", "tool").stdout

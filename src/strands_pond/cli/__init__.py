@@ -20,7 +20,7 @@ def main(context: click.Context, url: str | None, project: str | None) -> None:
 
 @main.command()
 def demo() -> None:
-    """Watch an agent stop, come back, be found, and move to another client. Needs no key."""
+    """Take a tour that needs no key. An agent stops, comes back, is found, and moves to another client."""
     from ..demo import run
 
     run()

@@ -15,8 +15,8 @@ _FOLDED_WIDTH = 100
 def print_chat(session: Session, messages: list[Message], unfold: bool) -> None:
     out = console()
     width = min(out.width, _FOLDED_WIDTH)
+    out.print(text(one_line(session.title or session.id), "bold"), no_wrap=True, overflow="ellipsis")
     lines = [
-        text(one_line(session.title or session.id), "bold"),
         text(one_line(f"{session.id} · {session.source} · project {session.project}"), "dim"),
     ]
     speaker = None

@@ -1,6 +1,9 @@
 """What every command shares: the store, session ids as people type them, and errors."""
 
 import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +21,27 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # With no arguments, click raises its help page as an error.
+        with _errors_on_one_line() if args else nullcontext():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_on_one_line():
             return super().invoke(ctx)
-        except PondError as error:
-            raise click.ClickException(one_line(str(error))) from error
+
+
+@contextmanager
+def _errors_on_one_line() -> Iterator[None]:
+    try:
+        yield
+    except PondError as error:
+        raise click.ClickException(one_line(str(error))) from error
+    except click.UsageError as error:
+        message = one_line(error.format_message())
+        command = error.ctx.command_path if error.ctx else "strands-pond"
+        stop = "" if message.endswith((".", "?", ")")) else "."
+        raise click.UsageError(f"{message}{stop} See `{command} --help`.") from error
 
 
 @dataclass
@@ -61,5 +80,6 @@ def suggest_ids(context: click.Context, _: click.Parameter, typed: str) -> list[
             heads = scope.backend.heads(Listing(scope.project, id_prefix=typed or None, limit=50))
     except PondError:
         return []
-    plain = (head for head in heads if head.key.session_id.isprintable())
+    # The shell puts a suggestion on the command line as it is, where `$(…)` or `;` in an id would run.
+    plain = (head for head in heads if shlex.quote(head.key.session_id) == head.key.session_id)
     return [CompletionItem(head.key.session_id, help=one_line(head.title or "")) for head in plain]

@@ -108,7 +108,7 @@ def next_step(resumed: Resumed, to: str, url: str) -> str:
 @json_option
 @click.pass_obj
 def copy(context: Context, destination: str, as_json: bool) -> None:
-    """Bring another store up to date with this one, and verify it: a backup, a move or an export."""
+    """Back up, move or export to another store. It copies what is new, and verifies it."""
     pond = context.open()
     with Pond(destination) as target, progress(f"Copying to {target.url}") as advance:
         report = pond.copy_to(target, progress=advance)

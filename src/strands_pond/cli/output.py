@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Terminal controls, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
-_WIDTH_IN_A_PIPE = 10_000
+_WIDTH_IN_A_PIPE = 1_000_000
 
 
 def printable(text: str) -> str:
@@ -52,27 +52,6 @@ def say(message: str) -> None:
 def print_json(value: Any) -> None:
     encoded = codec.to_json(_plain(value))
     click.echo(_UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded).encode())
-
-
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
-    """Columns that fit the terminal. The widest give way, but never the first."""
-    from rich.cells import cell_len
-    from rich.text import Text
-
-    out = console()
-    cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    while len(widths) > 1 and sum(widths) + 2 * (len(widths) - 1) > out.width and (widest := max(widths[1:])) > 8:
-        widths[widths.index(widest, 1)] = max(widest - max((sum(widths) - out.width) // len(widths), 1), 8)
-    lines = []
-    for number, row in enumerate(cells):
-        pieces = [
-            Text(cell, "bold" if number == 0 else styles[i] if i < len(styles) else "") for i, cell in enumerate(row)
-        ]
-        for index, (piece, width) in enumerate(zip(pieces, widths, strict=True)):
-            piece.truncate(width, overflow="ellipsis", pad=index < len(widths) - 1)
-        lines.append(Text("  ").join(pieces))
-    out.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def local_time(moment: datetime | None) -> str:

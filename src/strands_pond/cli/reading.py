@@ -9,7 +9,7 @@ import msgspec
 from ..backends.base import Mode
 from ..model import Role
 from .context import Context, complete, json_option, suggest_ids
-from .output import local_time, print_json, print_table, progress, say
+from .output import print_json, progress, say
 
 _source_option = click.option("--source", help="strands, claude-code, codex-cli or opencode.")
 
@@ -39,10 +39,13 @@ def sessions(context: Context, source: str | None, limit: int | None, before: st
     shown = found[:limit]
     if as_json:
         return print_json(shown)
+    if not shown and (source or before or context.project):
+        return say("No sessions match. Try without --project, --source and --before.")
     if not shown:
         return say("No sessions. `strands-pond import` brings in those of Claude Code, Codex and opencode.")
-    rows = [(s.id, local_time(s.updated_at), s.source, s.project, s.title or "") for s in shown]
-    print_table(("ID", "UPDATED", "SOURCE", "PROJECT", "TITLE"), rows, ("cyan", "dim", "", "dim"))
+    from .tables import print_sessions
+
+    print_sessions(shown)
     return say("There are more: pass --limit 0, or --before with the last id.") if len(found) > len(shown) else None
 
 
@@ -91,8 +94,12 @@ def search(
     tools: bool,
     as_json: bool,
 ) -> None:
-    """Find what was said: a word, a "quoted phrase" or a whole question."""
+    """Find what was said: a word, a phrase or a whole question.
+
+    The shell takes one pair of quotes away, so give an exact phrase two: '"connection pool"'.
+    """
     pond = context.open()
+    tools = tools or role == "tool"
     project, session_id = (None, None) if session is None else complete(pond, session)
     with progress("Searching"):
         hits = pond.search(
@@ -131,4 +138,6 @@ def sql(context: Context, query: str, params: tuple[str, ...], timeout: float, a
         return print_json(rows)
     if not rows:
         return say("No rows.")
-    return print_table(list(rows[0]), [["" if value is None else str(value) for value in row.values()] for row in rows])
+    from .tables import print_rows
+
+    return print_rows(rows)

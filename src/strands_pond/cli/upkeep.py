@@ -6,17 +6,20 @@ from functools import partial
 
 import click
 
+from ..errors import NotFoundError
 from ..reports import EraseReport
 from .context import Context, json_option, suggest_ids
 from .output import counted, one_line, print_json, progress, say
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _NAMED_IN_A_QUESTION = 20
+_TITLE_SHOWN = 60
 
 
 def _age(value: str) -> timedelta:
-    if not (match := re.fullmatch(r"(\d{1,6})([smhdw])", value)):
-        raise ValueError(f"{value!r} is not an age such as 90d, 12h or 2w.")
+    # There is no "m": someone who meant six months would lose all but six minutes.
+    if not (match := re.fullmatch(rf"(\d{{1,6}})({'|'.join(_UNITS)})", value)):
+        raise ValueError(f"{value!r} is not an age such as 2w, 90d, 12h or 30min.")
     return timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
@@ -41,28 +44,50 @@ def erase(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Erase a session for good, by its whole id; or a project; or what is old."""
+    """Erase a session, a project or what is old, for good. A session takes its whole id."""
     if (session is None) != (everything or older_than is not None):
         raise click.UsageError("Give a session's whole id, or else --all or --older-than.")
+    if session is None and (cascade or allow_reuse):
+        raise click.UsageError("--cascade and --allow-reuse are for one session, not for --all or --older-than.")
     pond = context.open()
+    if everything and older_than is None and context.project is None:
+        raise click.ClickException("That would erase every project. Put --project NAME first, or add --older-than.")
     run = partial(pond.erase_all, older_than) if session is None else partial(pond.erase, session, allow_reuse, cascade)
-    if not (yes or dry_run):
-        doomed = run(dry_run=True)
-        if doomed.sessions or doomed.values:
-            say("\n".join(_lines(doomed)[:_NAMED_IN_A_QUESTION]))
-            click.confirm(f"Erase {_amount(doomed)} for good?", abort=True, err=True)
-    with progress("Erasing"):
-        report = run(dry_run=dry_run)
+    try:
+        if not (yes or dry_run):
+            _confirm(run(dry_run=True))
+        with progress("Erasing"):
+            report = run(dry_run=dry_run)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error} Erasing takes the whole id: see `strands-pond sessions`.") from error
     if as_json:
         return print_json(report)
-    click.echo("\n".join([*_lines(report), f"{'Would erase' if dry_run else 'Erased'} {_amount(report)}."]))
+    click.echo(
+        "\n".join([*_lines(report, titled=dry_run), f"{'Would erase' if dry_run else 'Erased'} {_amount(report)}."])
+    )
     for path in report.files:
         click.echo(one_line(f"Left alone, and written by resume: {path}"))
     return None
 
 
-def _lines(report: EraseReport) -> list[str]:
-    return [one_line(f"{session.id} · {session.source} · project {session.project}") for session in report.sessions]
+def _confirm(doomed: EraseReport) -> None:
+    if not (doomed.sessions or doomed.values):
+        return
+    lines = _lines(doomed, titled=True)
+    for line in lines[:_NAMED_IN_A_QUESTION]:
+        say(line)
+    if len(lines) > _NAMED_IN_A_QUESTION:
+        say(f"… and {len(lines) - _NAMED_IN_A_QUESTION:,} more. --dry-run lists them all.")
+    click.confirm(f"Erase {_amount(doomed)} for good?", abort=True, err=True)
+
+
+def _lines(report: EraseReport, titled: bool) -> list[str]:
+    """A title helps a person decide. Once it is erased, it does not belong in a job's log."""
+    return [
+        one_line(f"{s.id} · {s.source} · project {s.project}")
+        + (f"\n  {one_line(s.title)[:_TITLE_SHOWN]}" if titled and s.title else "")
+        for s in report.sessions
+    ]
 
 
 def _amount(report: EraseReport) -> str:
