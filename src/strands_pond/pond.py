@@ -173,6 +173,8 @@ class Pond:
         """Run one read-only query on the views `sessions`, `messages` and `parts`."""
         if not isinstance(query, str) or isinstance(params, str | bytes):
             raise InvalidInputError("Give the query as a string, and its parameters as a tuple or a dictionary.")
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InvalidInputError(f"The timeout is a number of seconds, not {timeout!r}.")
         return self._scope.backend.sql(query, params, self._scope.project, timeout)
 
     def import_path(self, path: PathLike, *, progress: Progress | None = None) -> ImportReport:

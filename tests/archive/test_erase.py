@@ -126,6 +126,33 @@ def test_a_continued_branch_is_named_unless_cascade(own_store):
     assert ids(pond.erase("chat", cascade=True).sessions) == sorted([branch, "chat"])
 
 
+def test_retention_does_not_cut_a_lineage(pond):
+    chat(pond, "root", "one", "ok", "two", "ok")
+    middle = pond.resume("root", "strands", before="default:2").session_id
+    chat(pond, middle, "three", "ok")
+    cutoff = datetime.now(timezone.utc)
+    leaf = pond.resume(middle, "strands", before="default:2").session_id
+    chat(pond, leaf, "four", "ok"), chat(pond, "root", "still here", "ok")
+
+    assert ids(pond.erase_all(cutoff).sessions) == [middle]
+    assert ids(pond.erase("root", cascade=True).sessions) == sorted(["root", leaf])
+
+
+def test_a_branch_that_is_continued_during_the_erasure_stops_it(pond, monkeypatch):
+    chat(pond, "root", "one", "ok", "two", "ok")
+    branch = pond.resume("root", "strands", before="default:2").session_id
+    backend = pond._scope.backend
+
+    def continue_then_erase(*arguments, erase=backend.erase):
+        chat(pond, branch, "just in time", "ok")
+        return erase(*arguments)
+
+    monkeypatch.setattr(backend, "erase", continue_then_erase)
+    with pytest.raises(ContinuedError):
+        pond.erase("root")
+    assert len(pond.sessions()) == 2
+
+
 def test_a_confined_handle_does_not_erase_another_projects_work(pond):
     chat(pond, "chat", "one", "ok", project="ann")
     moved = pond.resume("chat", "strands", project="bob")

@@ -33,10 +33,8 @@ def erase(
         if not (allow_reuse or dry_run) and len({grave.project_digest for grave in graves}) == 1:
             scope.backend.add_graves([grave._replace(final=True) for grave in graves if not grave.final])
         return EraseReport()
-    derived = list(_derived(scope, head, on_continued, {head.key}))
     report = EraseReport()
-    # Children go first: if this is interrupted, running it again finds the rest through the parent.
-    _erase(scope, derived, report, dry_run)
+    _erase_derived(scope, [head], on_continued, report, dry_run)
     _erase(scope, [head], report, dry_run, final=not allow_reuse)
     return report
 
@@ -44,7 +42,7 @@ def erase(
 def erase_if_idle(scope: Scope, head: Head) -> bool:
     """Erase a session and free its id, unless it has been written since this head was read."""
     report = EraseReport()
-    _erase(scope, list(_derived(scope, head, "spare", {head.key})), EraseReport(), dry_run=False)
+    _erase_derived(scope, [head], "spare", EraseReport(), dry_run=False)
     _erase(scope, [head], report, dry_run=False, final=False, idle_since=head.updated_at + 1)
     return bool(report.sessions)
 
@@ -58,11 +56,8 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
     )
     if idle_since is not None:
         heads = list(_still_idle(scope, heads, idle_since))
-    seen = {head.key for head in heads}
-    derived = [child for head in heads for child in _derived(scope, head, "spare", seen)]
-
     report = EraseReport()
-    _erase(scope, derived, report, dry_run)
+    _erase_derived(scope, heads, "spare", report, dry_run)
     if idle_since is None and scope.project is not None:
         _erase_loose_values(scope, Key(scope.project, LOOSE), report, dry_run)
     _erase(scope, heads, report, dry_run, idle_since=idle_since)
@@ -90,6 +85,23 @@ def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterato
             head = view.head if view else None
         if head and head.updated_at < idle_since:
             yield head
+
+
+def _erase_derived(
+    scope: Scope, roots: list[Head], on_continued: OnContinued, report: EraseReport, dry_run: bool
+) -> None:
+    """These go before their roots: if an erasure is interrupted, running it again finds the rest through those."""
+    while True:
+        going = {head.key for head in roots}
+        derived = [child for root in roots for child in _derived(scope, root, on_continued, going)]
+        if not dry_run and on_continued == "spare":
+            lineage.bridge(scope.journal, [*roots, *derived])
+        # One that is continued at this very moment is passed over, and then looked at again.
+        untouched = None if on_continued == "erase" else max((head.updated_at for head in derived), default=0) + 1
+        erased_before = len(report.sessions)
+        _erase(scope, derived, report, dry_run, idle_since=untouched)
+        if len(report.sessions) - erased_before == len(derived):
+            return
 
 
 def _derived(scope: Scope, parent: Head, on_continued: OnContinued, seen: set[Key]) -> Iterator[Head]:

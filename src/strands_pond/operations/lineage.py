@@ -1,6 +1,7 @@
 """Which sessions were made from which."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,26 @@ def children(backend: Backend, parent: Head) -> Iterator[tuple[Head, bool]]:
             child = (view.head, not view.head.info.subagent and is_continued(view)) if view and is_child else None
         if child:
             yield child
+
+
+def bridge(journal: Journal, going: list[Head]) -> None:
+    """Hand the children that stay to their nearest ancestor that stays, so that erasing that one still finds them."""
+    parents = {head.key: Key(*head.info.parent) if head.info.parent else None for head in going}
+
+    def adopt(ancestor: Key, view: View | None) -> Change | None:
+        return Change(info=view.head.info.but(parent=ancestor), at=view.head.updated_at) if view else None
+
+    for head in going:
+        ancestor, passed = parents[head.key], {head.key}
+        while ancestor and ancestor in parents and ancestor not in passed:
+            passed.add(ancestor)
+            ancestor = parents[ancestor]
+        if ancestor is None or ancestor in parents:
+            continue
+        for child, _ in list(children(journal.backend, head)):
+            if child.key not in parents:
+                link(journal, ancestor, child.key)
+                journal.write(child.key, partial(adopt, ancestor))
 
 
 def carry_redaction(journal: Journal, parent: Head, replacements: dict[str, str]) -> None:

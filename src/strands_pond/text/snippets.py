@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .query import Query
-from .words import UNSPACED_RUN, WORD, humps, normalized, token
+from .words import UNSPACED_RUN, WORD, humps, normalized, token, tokens_in
 
 WIDTH = 240
 
 _MOST_MATCHES = 200
 _LONGEST_PHRASE = 50
+_CHUNK = re.compile(r"\S+")
 _SPACE = re.compile(r"\s")
 
 _Span = tuple[int, int]
@@ -70,7 +71,10 @@ def _phrases(text: str, query: Query) -> Iterator[_Span]:
 
 def _matches(text: str, query: Query) -> Iterator[_Span]:
     wanted = {piece for term in query.terms for piece in term.split()}
-    for match in WORD.finditer(text):
+    # Most of a text has no match, and the tokens of its runs of non-space characters are already known.
+    promising = {chunk for chunk in set(text.split()) if not wanted.isdisjoint(tokens_in(chunk))}
+    chunks = (chunk for chunk in _CHUNK.finditer(text) if chunk[0] in promising)
+    for match in (word for chunk in chunks for word in WORD.finditer(text, *chunk.span())):
         word = match[0]
         if token(word) in wanted or _has_hump(word, wanted):
             yield match.span()

@@ -99,6 +99,12 @@ class _Chunks(dict[str, str]):
 _chunks = _Chunks()
 
 
+def tokens_in(chunk: str) -> list[str]:
+    """Every token of one run of non-space characters."""
+    tokens = _chunks[chunk]
+    return tokens.replace("(", "").replace(")", "").split() if "(" in tokens else tokens.split()
+
+
 def tokenize(text: str) -> tuple[str, int]:
     """A text's tokens in order, then its pairs and humps, with full stops that no phrase spans; and its length."""
     tokens = "".join(map(_chunks.__getitem__, text.split()))
