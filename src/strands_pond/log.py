@@ -103,10 +103,15 @@ class Info(Struct, omit_defaults=True):
 
     @classmethod
     def decode(cls, body: bytes) -> "Info":
-        return cls(**codec.decode(body))
+        try:
+            return _decode_plain_info(body)
+        except ValueError:
+            # It holds what only the exact codec reads, such as bytes among its metadata.
+            return cls(**codec.decode(body))
 
 
 _KEPT = ("source", "created_at")
+_decode_plain_info = msgspec.json.Decoder(Info).decode
 
 
 class Head(Struct, frozen=True):

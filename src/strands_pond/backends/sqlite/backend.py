@@ -55,6 +55,8 @@ class SqliteBackend(Backend):
         return head
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
+        if not writes:
+            return []
         with self.database.writing():
             outcomes = super().write_many(writes)
         self._purge_if_due()

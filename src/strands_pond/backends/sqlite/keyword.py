@@ -4,7 +4,6 @@ FTS5 is used for its posting lists only. Its own ranking visits every row that h
 whole store rather than the project. Here the rarer terms pick the candidates, and all the terms score them.
 """
 
-import heapq
 import json
 import math
 from collections import defaultdict
@@ -60,7 +59,7 @@ class KeywordRanker:
             return {}
 
         room = max(2 * limit, _CANDIDATES, _CANDIDATE_TERMS // len(weights))
-        candidates = set(heapq.nlargest(room, promise, key=promise.__getitem__))
+        candidates = set(sorted(promise, key=promise.__getitem__, reverse=True)[:room])
         # Common terms fill what room is left: first documents with all of them, then with each.
         common.sort(key=weights.__getitem__, reverse=True)
         for terms in ([common] if len(common) > 1 else []) + [[term] for term in common]:

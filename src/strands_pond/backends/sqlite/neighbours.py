@@ -1,10 +1,10 @@
 """The answer is often in the turn beside the one that matches, so a match lends score to its neighbours."""
 
-import heapq
 import json
 from collections import defaultdict
 
 import apsw
+import msgspec
 
 from .index_tables import RECORD_MASK
 
@@ -25,11 +25,11 @@ _NEIGHBOURS = f"""
 
 
 def lend(connection: apsw.Connection, scores: dict[int, float], limit: int) -> dict[int, float]:
-    lenders = heapq.nlargest(max(_LENDERS, 2 * limit), scores, key=scores.__getitem__)
+    lenders = sorted(scores, key=scores.__getitem__, reverse=True)[: max(_LENDERS, 2 * limit)]
     loans = defaultdict(list)
     for doc, later, earlier in connection.execute(_NEIGHBOURS, (json.dumps(lenders),)):
         for records, shares in ((later, _TO_LATER), (earlier, _TO_EARLIER)):
-            for record, share in zip(json.loads(records), shares, strict=False):
+            for record, share in zip(msgspec.json.decode(records), shares, strict=False):
                 loans[doc & ~RECORD_MASK | record].append(share * scores[doc])
     # Loans after the largest count half, or a run of turns that share one word would beat a turn that has them all.
     return scores | {doc: scores.get(doc, 0.0) + (max(given) + sum(given)) / 2 for doc, given in loans.items()}
