@@ -16,7 +16,7 @@ from strands_pond import (
     UnavailableError,
     UnsupportedError,
 )
-from strands_pond.backends.sqlite import backend as sqlite_backend
+from strands_pond.backends.sqlite import purging
 from strands_pond.testing import REDACTED, Call, Redact
 from strands_pond.text.words import token
 
@@ -72,8 +72,17 @@ def test_no_stray_copy_in_a_busy_file(sqlite_store, seed):
     assert pond.status(check=True).repairs == []
 
 
+def test_a_file_that_an_older_sqlite_has_written_is_rewritten(sqlite_store, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr(purging, "LEAVES_COPIES", True)
+        store_lines(sqlite_store.open(), {"chat": ["swordfish " * 1000] * 50})
+    sqlite_store.open().erase("chat")
+
+    assert apsw.Connection(sqlite_store.url).pragma("freelist_count") == 0
+
+
 def test_a_reader_in_the_way_raises_and_a_second_run_finishes(pond, sqlite_store, monkeypatch):
-    monkeypatch.setattr(sqlite_backend, "PURGE_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(purging, "WAIT_SECONDS", 0.2)
     chat(pond, "chat", "swordfish", "ok")
     reader = apsw.Connection(sqlite_store.url)
     reader.execute("BEGIN; SELECT count(*) FROM records").fetchall()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from strands.storage.embeddings.embedder import Embedder
@@ -26,6 +27,7 @@ class Letters(Embedder):
         return [float(text.count(letter)) for letter in self.alphabet]
 
 
+@pytest.mark.skipif(not find_spec("fastembed"), reason="onnxruntime has no build for this Python")
 def test_meaning_is_found_without_shared_words(own_store):
     pond = own_store.open()
     store_lines(pond, LINES)

@@ -1,8 +1,7 @@
 """Writing, listing and erasing logs in a SQLite file."""
 
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import apsw
 
 from ... import codec
 from ...codec import to_bytes, to_text
-from ...errors import DamagedError, ErasedError, UnavailableError
+from ...errors import DamagedError, ErasedError
 from ...log import Change, Grave, Head, Key, Plan, Reader, View
 from ...reports import Status
 from ..base import Backend, Found, Listing, Params, Search, is_erasable
 from .database import Database
 from .index import Index
-from .schema import TICK_BITS
+from .purging import Purger
 from .rows import (
     AFTER_ANY_TEXT,
     HEAD_COLUMNS,
@@ -28,9 +27,7 @@ from .rows import (
     record_from,
     slot_column,
 )
-
-PURGE_WAIT_SECONDS = 35.0
-"""Longer than a `sql` query may run by default."""
+from .schema import TICK_BITS
 
 
 class SqliteBackend(Backend):
@@ -38,9 +35,7 @@ class SqliteBackend(Backend):
         self.url = str(path)
         self.database = Database(path, fsync=fsync, create=create)
         self._index = Index(self.database, reader)
-        self._next_purge: float | None = None
-        with suppress(UnavailableError, DamagedError):
-            self._purge(wait=0)
+        self._purger = Purger(self.database)
 
     @contextmanager
     def read(self, key: Key) -> Iterator[View | None]:
@@ -50,8 +45,7 @@ class SqliteBackend(Backend):
     def write(self, key: Key, plan: Plan) -> Head | None:
         with self.database.writing() as connection:
             head = self._write(connection, key, plan)
-        if self._next_purge is not None:
-            self._purge_if_due()
+        self._purger.try_now()
         return head
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
@@ -59,7 +53,7 @@ class SqliteBackend(Backend):
             return []
         with self.database.writing():
             outcomes = super().write_many(writes)
-        self._purge_if_due()
+        self._purger.try_now()
         return outcomes
 
     def heads(self, listing: Listing) -> list[Head]:
@@ -115,7 +109,7 @@ class SqliteBackend(Backend):
                 rows = connection.execute("DELETE FROM records WHERE log = ? RETURNING id", (view.log,))
                 self._index.forget(connection, [record for (record,) in rows])
                 connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
-                self._order_purge(connection)
+                self._purger.order(connection)
 
     def graves(self, project: str | None) -> list[Grave]:
         with self.database.reading() as connection:
@@ -130,11 +124,7 @@ class SqliteBackend(Backend):
             connection.executemany("INSERT OR IGNORE INTO graves VALUES (?, ?, ?, ?)", graves)
 
     def recover(self, project: str | None) -> None:
-        if not self._purge(PURGE_WAIT_SECONDS):
-            raise UnavailableError(
-                f"Erased text is still in the write-ahead log of {self.url}, because another connection has a read "
-                "open. It can no longer be read. Run the same call again once that reader is done."
-            )
+        self._purger.finish()
 
     def search(self, search: Search) -> list[Found]:
         return self._index.search(search)
@@ -163,8 +153,8 @@ class SqliteBackend(Backend):
 
     def release(self) -> None:
         try:
-            if self._next_purge is not None:
-                self.recover(None)
+            if self._purger.is_due:
+                self._purger.finish()
         finally:
             self.database.release()
 
@@ -181,7 +171,7 @@ class SqliteBackend(Backend):
         log = self._update_log(connection, view, head, change) if view else self._create_log(connection, head, change)
         self._put_records(connection, log, before.version if before else 0, change)
         if change.purge:
-            self._order_purge(connection)
+            self._purger.order(connection)
         return head
 
     @staticmethod
@@ -221,30 +211,6 @@ class SqliteBackend(Backend):
                 self._index.forget(connection, [old[0]])
                 if record.body:
                     connection.execute(insert, (*place, old[1] if isinstance(record.slot, int) else seq, *content))
-
-    def _order_purge(self, connection: apsw.Connection) -> None:
-        connection.execute("INSERT INTO purges DEFAULT VALUES")
-        self._next_purge = self._next_purge or 0.0
-
-    def _purge_if_due(self) -> None:
-        # The write is done, so a purge that fails now must not fail it. It stays on order.
-        if self._next_purge is not None and time.monotonic() >= self._next_purge and not self.database.in_write():
-            with suppress(UnavailableError):
-                self._purge(wait=0)
-
-    def _purge(self, wait: float) -> bool:
-        """Deleting zeroes a row in the file, but the write-ahead log has earlier copies until it is emptied."""
-        with self.database.reading() as connection:
-            latest = connection.execute("SELECT max(id) FROM purges").get
-        if latest is not None:
-            self._next_purge = time.monotonic() + 1
-            if not self.database.empty_wal(wait):
-                return False
-        if self._next_purge is not None:
-            with self.database.writing() as connection:
-                connection.execute("DELETE FROM purges WHERE id <= ?", (latest,))
-                self._next_purge = 0.0 if connection.execute("SELECT count(*) FROM purges").get else None
-        return True
 
     def _verify(self, project: str | None) -> list[str]:
         problems = []

@@ -47,6 +47,7 @@ MIGRATIONS = {
             PRIMARY KEY (project, session, epoch, final)
         ) WITHOUT ROWID;
         CREATE TABLE purges (id INTEGER PRIMARY KEY AUTOINCREMENT);
+        CREATE TABLE hazards (name TEXT PRIMARY KEY) WITHOUT ROWID;
     """,
 }
 
