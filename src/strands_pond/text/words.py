@@ -12,7 +12,7 @@ from binascii import b2a_base64
 from functools import lru_cache
 from itertools import pairwise
 
-import Stemmer
+import snowballstemmer
 
 from ..codec import to_bytes
 from .english import BASE_FORMS
@@ -37,7 +37,7 @@ _ASIDE = re.compile(r" \(([^)]*)\)")
 _LONGEST_WORD = 200
 _MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
-_stemmer = Stemmer.Stemmer("english", 0)
+_stemmer = snowballstemmer.stemmer("english")
 _stemmer_lock = threading.Lock()
 
 

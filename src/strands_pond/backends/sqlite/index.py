@@ -11,7 +11,7 @@ from ...errors import DamagedError
 from ...log import Reader
 from ...text.query import Query, parse
 from ..base import Found, Params, Search
-from . import index_tables, indexer, neighbours, sql
+from . import index_tables, indexer, neighbours
 from .database import Database
 from .filters import Filters
 from .index_tables import RECORD_MASK, Corpus, Scope
@@ -54,6 +54,8 @@ class Index:
             return [Found(*heads.with_record(record), best[record]) for record in ranked]
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
+        from . import sql
+
         self._catch_up()
         with self._database.attached_secretly() as (connection, schema):
             return sql.run(connection, schema, self._reader, query, params, project, timeout)

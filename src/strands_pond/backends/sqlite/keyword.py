@@ -21,8 +21,8 @@ _B = 0.4
 
 _FEW_DOCS = 5000
 """A term in no more documents than this, or than a twentieth of them, is rare enough to pick candidates."""
-_CANDIDATES = 300
-_CANDIDATE_TERMS = 2000
+_CANDIDATES = 120
+_CANDIDATE_TERMS = 1200
 """Short queries are cheaper to score, so they get more candidates: this many, shared among their terms."""
 
 Shares = dict[tuple[Scope, str], tuple[int, float]]

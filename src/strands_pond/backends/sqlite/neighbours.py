@@ -10,7 +10,7 @@ from .index_tables import RECORD_MASK
 
 _TO_LATER = (0.5, 0.2)
 _TO_EARLIER = (0.3, 0.2)
-_LENDERS = 60
+_LENDERS = 40
 
 _NEAREST = """
     (SELECT json_group_array(record) FROM (
