@@ -2,13 +2,23 @@
 
 import shutil
 import time
+from pathlib import Path
 from urllib.parse import unquote
 
+import boto3
 import pytest
 from strands.agent.conversation_manager import NullConversationManager
 from strands.types.session import SessionMessage
 
-from strands_pond import ConflictError, DamagedError, ErasedError, Pond, PondRepository, PondSessionManager
+from strands_pond import (
+    ConflictError,
+    DamagedError,
+    ErasedError,
+    Pond,
+    PondRepository,
+    PondSessionManager,
+    UnavailableError,
+)
 from strands_pond.backends.s3.heads import LEASE_SECONDS
 from strands_pond.codec import digest
 from strands_pond.testing import Redact
@@ -164,3 +174,90 @@ def test_a_damaged_or_missing_commit_is_reported(s3_store, harm):
     assert len(s3_store.open().status(check=True).problems) == 1
     s3_store.open().erase("chat")
     assert s3_store.open().status(check=True).problems == [] and b"three" not in s3_store.raw()
+
+
+@pytest.fixture
+def long_leases(monkeypatch):
+    for module in ("backend", "heads"):
+        monkeypatch.setattr(f"strands_pond.backends.s3.{module}.LEASE_SECONDS", 3600)
+
+
+def test_closing_a_stale_writer_does_not_bring_back_an_erased_title(s3_store, long_leases):
+    writer = s3_store.open()
+    append(writer, "swordfish", "ok")
+    s3_store.open().erase("chat")
+
+    writer.close()
+    assert b"swordfish" not in s3_store.raw()
+
+
+def test_an_erasure_between_a_commit_and_its_head_leaves_no_title(s3_store):
+    def erase_first(operation, request):
+        if operation == "PutObject" and "/heads/" in request.url:
+            s3_store.open().project("default").erase("chat")
+
+    writer, wire = watched(s3_store)
+    wire.fault = erase_first
+    append(writer, "swordfish")
+    assert b"swordfish" not in s3_store.raw()
+
+
+def test_handles_in_one_process_see_each_others_writes_at_once(s3_store, long_leases):
+    writer, searcher = (s3_store.open(cache_dir=s3_store.folder) for _ in range(2))
+    append(writer, "heron")
+    assert searcher.search("heron")
+
+    append(writer, "otter")
+    assert texts(searcher.search("otter")) == ["otter"]
+
+
+def test_what_follows_a_redaction_reaches_a_shared_cache(s3_store, long_leases):
+    writer, searcher = (s3_store.open(cache_dir=s3_store.folder) for _ in range(2))
+    chat(writer, "chat", "heron", "ok")
+    assert searcher.search("heron")
+
+    agent_on(PondSessionManager("chat", writer), Redact())("swordfish")
+    append(writer, "otter")
+    assert texts(searcher.search("otter")) == ["otter"]
+
+
+def test_the_cache_can_be_deleted_while_it_catches_up(s3_store, monkeypatch):
+    monkeypatch.setattr("strands_pond.backends.s3.catch_up._BATCH", 1)
+    store_lines(s3_store.open(), {"one": ["heron"], "two": ["heron"]})
+    pond, wire = watched(s3_store)
+
+    def delete_at_the_second(operation, request):
+        if operation == "GetObject" and sum(name == operation for name, _ in wire.requests) == 2:
+            shutil.rmtree(s3_store.folder)
+
+    wire.fault = delete_at_the_second
+    assert len(pond.search("heron")) == 2
+
+
+def test_a_page_of_sessions_downloads_only_its_heads(s3_store):
+    for number in range(8):
+        store_lines(s3_store.open(), {f"chat {number}": ["heron"]})
+    pond, wire = watched(s3_store)
+
+    first = pond.sessions(limit=2)
+    assert [name for name, _ in wire.requests].count("GetObject") == 2
+    assert first + pond.sessions(limit=3, before=first[-1]) == pond.sessions()[:5]
+
+
+def test_the_documented_policy_is_enough_and_confines_a_tenant(minio_store):
+    manual = (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
+    policy = manual.partition("```json")[2].partition("```")[0].replace("my-bucket", minio_store.bucket)
+    policy = policy.replace("agents/", "ponds/main/").replace("DIGEST", digest("ann"))
+    keys = boto3.client("sts").assume_role(RoleArn="arn:aws:iam:::role/ann", RoleSessionName="ann", Policy=policy)
+    session = boto3.Session(*(keys["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")))
+    chat(minio_store.open(), "chat", "otter", "ok", project="bob")
+    pond = minio_store.open(boto_session=session)
+    ann = pond.project("ann")
+
+    chat(ann, "chat", *["heron", "ok"] * 8)
+    agent_on(PondSessionManager("chat", ann), Redact())("swordfish")
+    assert ann.search("heron") and ann.status(check=True).problems == [] and len(ann.erase_all().sessions) == 1
+    assert not any(word in minio_store.raw() for word in (b"heron", b"swordfish"))
+    for call in (pond.sessions, lambda: pond.project("bob").history("chat")):
+        with pytest.raises(UnavailableError, match="Access denied"):
+            call()

@@ -2,13 +2,16 @@
 
 import random
 import re
+from asyncio import run
 from contextlib import suppress
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
 
 from strands_pond import NotFoundError, Pond, PondSessionManager, UnavailableError, UnsupportedError
+from strands_pond.claude import PondSessionStore
 
+from ..claude.test_store import KEY, prompt
 from ..support.agents import agent_on, chat, texts
 from ..support.stores import BucketStore
 from ..support.wires import S3Wire, s3_error, s3_response
@@ -153,3 +156,79 @@ def test_object_lock_is_named(minio_store, tmp_path):
     with pytest.raises(UnavailableError, match="Object lock"):
         pond.erase("chat")
     assert store.open().sessions() == []
+
+
+def test_an_interrupted_commit_is_not_taken_for_the_next(s3_store):
+    wire = S3Wire()
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "one")
+
+    def interrupt(operation, request):
+        wire.fault = None
+        wire.send(request)
+        raise Killed
+
+    wire.fault = interrupt
+    with pytest.raises(Killed):
+        append(pond, "two")
+    append(pond, "three")
+    assert texts(s3_store.open().history("chat")) == ["one", "two", "three"]
+
+
+def test_a_retry_that_finds_its_write_stored_still_announces_it(s3_store):
+    wire = S3Wire(attempts=1)
+    store = PondSessionStore(s3_store.open(s3_client=wire.client))
+    wire.fault = lambda _, request: s3_error(request, 503, "SlowDown") if "/heads/" in request.url else None
+    with pytest.raises(UnavailableError):
+        run(store.append(KEY, [prompt("1", "heron")]))
+
+    wire.fault = None
+    run(store.append(KEY, [prompt("1", "heron")]))
+    assert texts(s3_store.open().search("heron")) == ["heron"]
+
+
+def test_when_deletes_are_refused_writes_go_on_and_an_erasure_is_seen(s3_store):
+    wire, searcher = S3Wire(), s3_store.open()
+    wire.fault = lambda name, request: s3_error(request, 403, "AccessDenied") if name == "DeleteObjects" else None
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "swordfish")
+    pond.update("chat", title="Fish")
+    assert searcher.search("swordfish")
+
+    with pytest.raises(UnavailableError, match="Access denied"):
+        pond.erase("chat")
+    assert searcher.search("swordfish") == []
+
+
+def test_recovery_elsewhere_does_not_cancel_an_erasure_that_is_then_killed(s3_store):
+    wire, checked = S3Wire(), []
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "swordfish")
+
+    def check_then_die(operation, request):
+        if operation == "PutObject" and "commit-" in request.url and not checked:
+            checked.append(s3_store.open().status(check=True))
+            wire.send(request)
+            raise Killed
+
+    wire.fault = check_then_die
+    with pytest.raises(Killed):
+        pond.erase("chat")
+    survivor = s3_store.open()
+    survivor.status(check=True)
+    assert texts(survivor.history("chat")) == ["swordfish"]
+    assert len(survivor.erase("chat").sessions) == 1 and b"swordfish" not in s3_store.raw()
+
+
+def test_a_key_that_compaction_took_may_be_reported_as_denied(s3_store):
+    writer, wire = s3_store.open(), S3Wire()
+    append(writer, "first", "second")
+
+    def compact_first(operation, request):
+        if operation == "GetObject" and request.url.endswith("commit-000000000002"):
+            append(writer, *["more"] * 11)
+            return s3_error(request, 403, "AccessDenied")
+        return None
+
+    wire.fault = compact_first
+    assert len(s3_store.open(s3_client=wire.client).history("chat")) == 13

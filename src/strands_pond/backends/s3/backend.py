@@ -1,19 +1,22 @@
 """Sessions in a bucket, for any number of hosts."""
 
 import logging
-import secrets
+import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import platformdirs
+from msgspec.structs import replace
 
 from ... import codec
 from ...errors import DamagedError, ErasedError, PondError
-from ...log import Grave, Head, Key, Plan, Reader, all_records
+from ...log import Grave, Head, Key, Plan, Reader
 from ...reports import Status
 from .. import Options
 from ..base import Found, Listing, Params, Search, is_erasable
@@ -21,12 +24,15 @@ from ..frames import Digests, Frame
 from ..remote import RemoteBackend, in_parallel
 from ..sqlite.backend import SqliteBackend
 from .bucket import Bucket
-from .cache import Cache, Copy
-from .catch_up import Wanted, catch_up
+from .cache import Cache, Copy, Wanted
+from .catch_up import catch_up
 from .heads import LEASE_SECONDS, Announcement, Heads
 from .logs import S3Log, project_folder
 
 logger = logging.getLogger(__name__)
+
+_last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDictionary()
+"""By cache and session, so that each handle in this process sees the others' writes at once."""
 
 
 class S3Backend(RemoteBackend[S3Log]):
@@ -51,68 +57,25 @@ class S3Backend(RemoteBackend[S3Log]):
         return [outcomes[key].pop(0) for key, _ in writes]
 
     def heads(self, listing: Listing) -> list[Head]:
-        announced = [found for found in self._announced(listing.project) if found.source]
-        with self._lock:
-            # This process's own writes are not always announced yet.
-            latest = {
-                f.digests: log.current
-                for f in announced
-                if (log := self._logs.get(f.digests)) and log.number > f.number
-            }
-
-        def time_of(found: Announcement) -> int:
-            head = latest.get(found.digests)
-            return head.updated_at if head else found.updated_at
-
-        # The names give the order, so only the heads of the page are downloaded.
-        announced = [
-            f
-            for f in announced
-            if listing.source in (None, f.source) and (not listing.before or time_of(f) <= listing.before[0])
-        ]
-        announced.sort(key=time_of, reverse=True)
-        heads: list[Head] = []
-        while announced and (
-            not heads or len(heads) < (listing.limit or 0) or time_of(announced[0]) >= heads[-1].updated_at
-        ):
-            size = len(announced) if listing.limit is None or listing.id_prefix else max(listing.limit - len(heads), 1)
-            batch, announced = announced[:size], announced[size:]
-            frames = self._heads.frames([found for found in batch if found.digests not in latest])
-            heads = listing.page(
-                filter(None, [*heads, *(f.head for f in frames), *(latest.get(f.digests) for f in batch)])
-            )
-            if listing.limit == 0:
-                break
-        return heads
+        announced = self._announced(listing.project)
+        # This process's own writes are not always announced yet.
+        newer = {
+            found.digests: log.current
+            for found in announced
+            if (log := self._written_past(found.digests, found.number))
+        }
+        return self._heads.page(listing, announced, newer)
 
     def find(self, session_id: str) -> list[Key]:
         listings = in_parallel(lambda p: self._heads.listed(p, codec.digest(p, session_id)), self._heads.beacons(None))
-        return [frame.head.key for frame in self._heads.frames(list(chain(*listings))) if frame.head]
+        return [frame.head.key for frame in self._heads.frames(list(chain(*listings))).values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
         self._caught_up(project, settle=True)
         return self._cache.versions(_digest(project))
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
-        def erase_one(meant: Head) -> bool:
-            def seal(log: S3Log) -> Frame:
-                number = log.number + 1
-                return Frame(number, number, None, purged_at=number, graves=[*log.graves, (meant.epoch, final)])
-
-            def seal_if_due(log: S3Log) -> Frame | None:
-                return seal(log) if log.current and is_erasable(log.current, meant, idle_since) else None
-
-            with self._held(meant.key.digests) as log:
-                try:
-                    return self._advance(log, meant.key, seal_if_due) is not None
-                except DamagedError:
-                    if idle_since is not None:
-                        raise
-                # On a log of its own, so that nothing else is ever served from what was salvaged.
-                salvaged = self._new_log(log.digests)
-                salvaged.salvage()
-                return self._advance(salvaged, meant.key, seal) is not None
-
+        erase_one = partial(self._erase, final=final, idle_since=idle_since)
         # A session waits for those that were made from it, so that an interrupted erasure can still find them.
         childless = [head for head in heads if not head.info.children]
         done = dict(zip((head.key for head in childless), in_parallel(erase_one, childless), strict=True))
@@ -120,19 +83,14 @@ class S3Backend(RemoteBackend[S3Log]):
 
     def graves(self, project: str | None) -> list[Grave]:
         buried = [found for found in self._announced(project) if found.has_graves]
-        frames = in_parallel(lambda found: self._heads.frames([found]), buried)
-        return [
-            Grave(*f.digests, *grave)
-            for f, group in zip(buried, frames, strict=True)
-            for frame in group
-            for grave in frame.graves
-        ]
+        frames = self._heads.frames(buried)
+        return [Grave(*digests, *grave) for digests, frame in frames.items() for grave in frame.graves]
 
     def add_graves(self, graves: Sequence[Grave]) -> None:
         def add(grave: Grave) -> None:
             def with_grave(log: S3Log) -> Frame | None:
-                number, entry = log.number + 1, (grave.epoch, bool(grave.final))
-                return None if entry in log.graves else Frame(number, number, log.current, graves=[*log.graves, entry])
+                entry = (grave.epoch, bool(grave.final))
+                return None if entry in log.graves else _bare_commit(log, log.current, entry)
 
             with self._held(grave[:2]) as log:
                 self._advance(log, None, with_grave)
@@ -164,7 +122,9 @@ class S3Backend(RemoteBackend[S3Log]):
     def release(self) -> None:
         for digests in list(self._unannounced):
             with self._held(digests) as log:
-                if log.is_loaded:
+                # The session may have been erased since, and its title must not come back.
+                log.refresh()
+                if log.number:
                     self._announce(log)
         self._cache.release()
 
@@ -174,61 +134,86 @@ class S3Backend(RemoteBackend[S3Log]):
     def _refresh(self, log: S3Log, key: Key | None) -> None:
         log.refresh()
 
+    def _advance(self, log: S3Log, key: Key | None, next_frame: Callable[[S3Log], Frame | None]) -> Frame | None:
+        before = log.current
+        frame = super()._advance(log, key, next_frame)
+        # This runs for a write that changed nothing too: it may be the retry of one that failed from here on.
+        changes_info = frame and not (frame.records and before and frame.head and before.info is frame.head.info)
+        if log.purge_orders:
+            self._purge(log)
+        elif changes_info or (log.digests in self._unannounced and time.monotonic() >= log.lease_ends):
+            started = time.monotonic()
+            self._announce(log)
+            if frame:
+                log.lease_ends = started + LEASE_SECONDS
+        if frame and log.needs_packing:
+            try:
+                log.compact()
+            except PondError as error:
+                logger.warning("The write is stored, but its log was not compacted: %s", error)
+        return frame
+
     def _commit(self, log: S3Log, frame: Frame) -> bool:
         self._require_create_only(log.digests[0])
-        before = log.current
-        # The order to purge is written first, so that it outlives a process that is killed.
-        order = (
-            f"{project_folder(log.digests[0])}purges/{log.digests[1]}.{secrets.token_hex(4)}"
-            if frame.purged_at
-            else None
-        )
-        if order:
+        if frame.purged_at:
+            # The order to purge is written first, so that it outlives a process that is killed.
+            order = f"{project_folder(log.digests[0])}purges/{log.digests[1]}.{frame.last}"
             self._bucket.put(order, b"")
-        if committed := log.commit(frame):
-            self._written.add(log.digests)
-        if order:
-            self._purge(log, order)
-        elif committed:
-            is_leased = time.monotonic() - log.announced_at < LEASE_SECONDS
-            if is_leased and before and frame.head and before.info is frame.head.info and frame.records:
-                self._unannounced.add(log.digests)
-            else:
-                self._announce(log)
-            if log.needs_packing:
-                self._compact_if_possible(log)
+            log.purge_orders.append(order)
+        self._unannounced.add(log.digests)
+        _last_written[self._cache_path, log.digests] = log
+        committed = log.commit(frame)
+        if frame.purged_at and not committed:
+            self._purge(log)
         return committed
 
+    def _erase(self, meant: Head, final: bool, idle_since: int | None) -> bool:
+        def seal(log: S3Log) -> Frame:
+            return replace(_bare_commit(log, None, (meant.epoch, final)), purged_at=log.number + 1)
+
+        def seal_if_due(log: S3Log) -> Frame | None:
+            return seal(log) if log.current and is_erasable(log.current, meant, idle_since) else None
+
+        with self._held(meant.key.digests) as log:
+            try:
+                return self._advance(log, meant.key, seal_if_due) is not None
+            except DamagedError:
+                if idle_since is not None:
+                    raise
+            # On a log of its own, so that nothing else is ever served from what was salvaged.
+            salvaged = self._new_log(log.digests)
+            salvaged.salvage()
+            return self._advance(salvaged, meant.key, seal) is not None
+
     def _announce(self, log: S3Log, purge: bool = False) -> None:
+        log.lease_ends = -math.inf
         self._unannounced.add(log.digests)
         self._heads.announce(log, purge)
         self._unannounced.discard(log.digests)
 
-    def _purge(self, log: S3Log, order: str) -> None:
-        """Remove superseded bytes from the bucket and this host's cache, then withdraw the order."""
+    def _purge(self, log: S3Log) -> None:
+        """Remove superseded bytes from the bucket and this host's cache, then withdraw the orders."""
         if log.number:
             try:
                 # Other hosts stop showing the text at once, even if it cannot be deleted yet.
                 self._announce(log, purge=True)
             finally:
                 if self._cache.holds(log.digests):
-                    self._cache.update([_copy_of(log, Wanted(log.digests, "", 0), time.time())])
+                    # Another writer may hold a lease, so the session is to be read once more.
+                    now = time.time()
+                    self._cache.update([Copy.of(log, Wanted(log.digests, "", now + LEASE_SECONDS), now)])
             log.compact()
-        self._bucket.delete(self._bucket.versions(order))
-
-    @staticmethod
-    def _compact_if_possible(log: S3Log) -> None:
-        try:
-            log.compact()
-        except PondError as error:
-            logger.warning("The write is stored, but its log was not compacted: %s", error)
+        for order in set(log.purge_orders):
+            self._bucket.delete([version for version in self._bucket.versions(order) if version.name == order])
+        log.purge_orders.clear()
 
     def _recover_project(self, folder: str) -> None:
         project = folder.split("/")[1]
         for order in self._bucket.objects(f"{folder}purges/"):
-            with self._held((project, order.name.rpartition("/")[2].partition(".")[0])) as log:
-                log.refresh()
-                self._purge(log, order.name)
+            session, _, number = order.name.rpartition("/")[2].partition(".")
+            with self._held((project, session)) as log:
+                log.purge_orders.append(order.name)
+                self._advance(log, None, partial(_forestall, int(number)))
         # A writer that was killed after a session's first commit has left it with no head.
         logs = {(project, name.split("/")[3]) for name in self._bucket.folders(f"{folder}logs/")}
         for digests in logs - {found.digests for found in self._heads.listed(project)}:
@@ -248,25 +233,26 @@ class S3Backend(RemoteBackend[S3Log]):
         projects = [codec.digest(project)] if project else list(self._heads.beacons(None))
         return list(chain(*in_parallel(self._heads.listed, projects)))
 
+    def _written_past(self, digests: Digests, number: int) -> S3Log | None:
+        """The log through which this process last wrote to a session, if it has got past this commit."""
+        log = _last_written.get((self._cache_path, digests))
+        return log if log and log.number > number else None
+
     def _caught_up(self, project: str | None, settle: bool = False) -> SqliteBackend:
-        digest = _digest(project)
-        written = {digests for digests in list(self._written) if digest in (None, digests[0])}
-        self._written -= written
-        try:
-            catch_up(self._cache, self._heads, self._read_for_cache, digest, written, settle)
-        except BaseException:
-            self._written |= written
-            raise
-        return self._cache.store
+        """With `settle`, the cache also gets what other hosts have written under their leases."""
+
+        def is_urgent(digests: Digests, number: int) -> bool:
+            return settle or self._written_past(digests, number) is not None
+
+        return catch_up(self._cache, self._heads, self._read_for_cache, _digest(project), is_urgent)
 
     def _read_for_cache(self, wanted: Wanted) -> Copy:
         read_at = time.time()
         with self._held(wanted.digests) as log:
-            # Under this process's own lease, no one else commits unannounced unless they hold one too.
-            is_own = log.announced is not None and log.announced.name == wanted.announced and len(log.writers) == 1
-            if not is_own:
+            # While the newest head is that of the only writer, no one else has been acknowledged.
+            if log.announced != wanted.announced or len(log.writers) != 1:
                 log.refresh()
-            return _copy_of(log, wanted, read_at)
+            return Copy.of(log, wanted, read_at)
 
     def _damage(self, announcement: Announcement) -> str | None:
         try:
@@ -281,8 +267,6 @@ class S3Backend(RemoteBackend[S3Log]):
             self._bucket.drop_connections()
         self._heads: Heads = Heads(self._bucket)
         self._cache = Cache(self._cache_path, self._reader)
-        self._written: set[Digests] = set()
-        """Sessions that this process has written since the cache last caught up."""
         self._unannounced: set[Digests] = set()
 
 
@@ -290,9 +274,10 @@ def _digest(project: str | None) -> str | None:
     return None if project is None else codec.digest(project)
 
 
-def _copy_of(log: S3Log, wanted: Wanted, read_at: float) -> Copy:
-    recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
-    announced = wanted.announced or (log.announced.name if log.announced else "")
-    return Copy(
-        log.digests, log.number, log.current, all_records(log) if log.current else [], announced, recheck_at, read_at
-    )
+def _bare_commit(log: S3Log, head: Head | None, *graves: tuple[int, bool]) -> Frame:
+    return Frame(log.number + 1, log.number + 1, head, graves=[*log.graves, *graves])
+
+
+def _forestall(number: int, log: S3Log) -> Frame | None:
+    """Take the number of a commit that has yet to arrive, so that it cannot do so after its order is withdrawn."""
+    return _bare_commit(log, log.current) if log.number + 1 == number else None

@@ -97,9 +97,10 @@ class Bucket:
             try:
                 return self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
             except ClientError as error:
-                if _code(error) != "NoSuchKey":
-                    raise
-                return None
+                # S3 says "denied" of a missing key, unless the caller may list the bucket.
+                if _code(error) == "NoSuchKey" or (_code(error) == "AccessDenied" and not self.objects(name)):
+                    return None
+                raise
 
     def get_many(self, names: Sequence[str]) -> list[bytes | None]:
         return in_parallel(self.get, names)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ...codec import to_bytes, to_text
 from ...errors import DamagedError
-from ...log import REDACTED, Change, Head, Key, Reader, Record, View, differences
-from ..frames import Digests
+from ...log import REDACTED, Change, Head, Key, Reader, Record, View, all_records, differences
+from ..frames import Digests, MemoryLog
 from ..sqlite.backend import SqliteBackend
 
 _TABLES = """
@@ -19,6 +19,14 @@ _TABLES = """
         key_project BLOB, key_id BLOB, epoch INTEGER, version INTEGER, PRIMARY KEY (project, session));
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
 """
+
+
+class Wanted(NamedTuple):
+    """A session to read again."""
+
+    digests: Digests
+    announced: str
+    lease_ends: float
 
 
 class Copy(NamedTuple):
@@ -32,6 +40,12 @@ class Copy(NamedTuple):
     recheck_at: float | None
     """When its writer's lease ends, after which it must be read once more."""
     read_at: float
+
+    @classmethod
+    def of(cls, log: MemoryLog, wanted: Wanted, read_at: float) -> "Copy":
+        records = all_records(log) if log.current else []
+        recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
+        return cls(log.digests, log.number, log.current, records, wanted.announced, recheck_at, read_at)
 
 
 class Cache:
@@ -52,7 +66,7 @@ class Cache:
                 try:
                     store = SqliteBackend(self.path, self._reader, fsync=False)
                 except DamagedError:
-                    self.path.unlink()
+                    self.path.unlink(missing_ok=True)
                     store = SqliteBackend(self.path, self._reader, fsync=False)
                 with store.database.writing() as connection:
                     connection.execute(_TABLES)
@@ -66,14 +80,14 @@ class Cache:
         rows = self._rows("SELECT project, session, head FROM cached_sessions WHERE project = ?", project_digest)
         return {(project, session): head for project, session, head in rows}
 
-    def due(self, project_digest: str | None, by: float) -> dict[Digests, tuple[str, float]]:
+    def leased(self, project_digest: str | None) -> list[tuple[Wanted, int]]:
+        """The sessions that were read under a writer's lease, each with the commit that it had then."""
         rows = self._rows(
-            "SELECT project, session, head, recheck_at FROM cached_sessions "
-            "WHERE recheck_at <= ?2 AND (?1 IS NULL OR project = ?1)",
+            "SELECT project, session, head, recheck_at, number FROM cached_sessions "
+            "WHERE recheck_at IS NOT NULL AND (?1 IS NULL OR project = ?1)",
             project_digest,
-            by,
         )
-        return {(project, session): (head, at) for project, session, head, at in rows}
+        return [(Wanted((project, session), head, at), number) for project, session, head, at, number in rows]
 
     def versions(self, project_digest: str | None) -> dict[Key, tuple[int, int]]:
         rows = self._rows(
@@ -112,10 +126,14 @@ class Cache:
                 )
         store.recover(None)
 
-    def note_beacons(self, beacons: dict[str, str]) -> None:
+    def note_beacons(self, beacons: dict[str, str], store: SqliteBackend) -> bool:
+        """Mark projects as up to date, unless the store that caught up with them has been deleted since."""
+        if store is not self.store:
+            return False
         if beacons:
-            with self.store.database.writing() as connection:
+            with store.database.writing() as connection:
                 connection.executemany("INSERT OR REPLACE INTO cached_projects VALUES (?, ?)", beacons.items())
+        return True
 
     def release(self) -> None:
         if self._store:

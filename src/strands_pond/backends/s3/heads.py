@@ -3,20 +3,26 @@
     projects/<project>/heads/<session>.<commit>.<updated at>.<source>.<graves>     the session's info
     projects/<project>.changed                                                     rewritten after any head
 
-A head is a lease: for `LEASE_SECONDS` its writer may commit again without another.
+A new commit's head is a lease: for `LEASE_SECONDS` its writer may commit again without another.
 """
 
+import logging
 import secrets
 import threading
-import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from ...errors import PondError
+from ...log import Head
+from ..base import Listing
 from ..frames import Digests, Frame
 from ..remote import in_parallel
-from .bucket import Bucket, Version
+from .bucket import Bucket
 from .logs import S3Log, project_folder
+
+logger = logging.getLogger(__name__)
 
 LEASE_SECONDS = 2.0
 
@@ -34,10 +40,10 @@ class Announcement(NamedTuple):
     source: str | None
     """None if the session is erased."""
     has_graves: bool
-    lease_left: float = 0.0
+    lease_left: float
 
     @classmethod
-    def parse(cls, name: str, age: float = LEASE_SECONDS + 1) -> "Announcement":
+    def parse(cls, name: str, age: float) -> "Announcement":
         _, project, _, rest = name.split("/", 3)
         session, number, updated_at, source, graves = rest.split(".")
         lease_left = max(LEASE_SECONDS + 1 - age, 0)
@@ -52,6 +58,10 @@ class Announcement(NamedTuple):
         )
 
 
+def _in_name(source: str) -> str:
+    return source.replace(".", "_")
+
+
 class Heads:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
@@ -59,27 +69,58 @@ class Heads:
         self._lock = threading.Lock()
 
     def announce(self, log: S3Log, purge: bool = False) -> None:
-        """Publish the log's head, and delete its earlier ones. With `purge`, their old versions too."""
-        head, started = log.current, time.monotonic()
+        """Publish the log's head, and delete its earlier ones. Only a purge fails if they cannot be deleted."""
+        head = log.current
         prefix = f"{project_folder(log.digests[0])}heads/{log.digests[1]}."
-        source = head.info.source.replace(".", "_") if head else _ERASED
+        source = _in_name(head.info.source) if head else _ERASED
         name = f"{prefix}{log.number:012}.{head.updated_at if head else 0}.{source}.{len(log.graves)}"
         frame = Frame(log.number, log.number, head, graves=log.graves)
-        version = Version(name, self._bucket.put(name, frame.encode()), 1, True)
+        self._bucket.put(name, frame.encode())
         with self._lock:
             self._frames[name] = frame
 
-        earlier = log.announced
-        is_alone = log.number == 1 or (earlier and max(log.writers) <= Announcement.parse(earlier.name).number)
-        if is_alone and not purge:
-            self._bucket.delete([earlier] if earlier and earlier.name != name else [])
-        else:
-            # This head too may already be out of date, and even hold a title that was redacted since.
-            versions = self._bucket.versions(prefix)
-            newest = max(found.name for found in [version, *versions])
-            self._bucket.delete([found for found in versions if found.name != newest])
-        self._bucket.put(f"projects/{log.digests[0]}{_BEACON}", secrets.token_bytes(16))
-        log.announced, log.announced_at = version, started
+        def signal() -> None:
+            self._bucket.put(f"projects/{log.digests[0]}{_BEACON}", secrets.token_bytes(16))
+
+        def prune() -> None:
+            try:
+                # This head too may already be out of date, and hold a title that was redacted or erased since.
+                versions = self._bucket.versions(prefix)
+                newest = max([name, *(found.name for found in versions)])
+                self._bucket.delete([found for found in versions if found.name != newest])
+            except PondError as error:
+                if purge:
+                    raise
+                logger.warning("The write is stored, but its earlier heads were not deleted: %s", error)
+
+        in_parallel(lambda step: step(), [signal, prune])
+        log.announced = name
+
+    def page(self, listing: Listing, announced: list[Announcement], newer: Mapping[Digests, Head | None]) -> list[Head]:
+        """The names give the order, so only the heads of the page are downloaded. `newer` ones replace theirs."""
+        source = listing.source and _in_name(listing.source)
+        waiting = [
+            found
+            for found in announced
+            if found.digests not in newer
+            and found.source
+            and source in (None, found.source)
+            and (listing.before is None or found.updated_at <= listing.before[0])
+        ]
+        waiting.sort(key=lambda found: found.updated_at, reverse=True)
+        heads = listing.page(filter(None, newer.values()))
+        while waiting:
+            # Those that are newer than all the rest are sure of their places.
+            settled = sum(head.updated_at > waiting[0].updated_at for head in heads)
+            size = len(waiting) if listing.limit is None else listing.limit - settled
+            if not size:
+                break
+            # Ties are broken by key, and a prefix is of the key too, which no name gives.
+            last = waiting[-1 if listing.id_prefix else min(size, len(waiting)) - 1]
+            batch = [found for found in waiting if found.updated_at >= last.updated_at]
+            waiting = waiting[len(batch) :]
+            heads = listing.page([*heads, *(frame.head for frame in self.frames(batch).values() if frame.head)])
+        return heads
 
     def beacons(self, project_digest: str | None) -> dict[str, str]:
         """For each project, a tag that changes whenever one of its heads does."""
@@ -96,12 +137,12 @@ class Heads:
         announcements = (Announcement.parse(item.name, item.age) for item in items if item.name.count(".") == 4)
         return list({found.digests: found for found in announcements}.values())
 
-    def frames(self, announcements: list[Announcement]) -> list[Frame]:
+    def frames(self, announcements: list[Announcement]) -> dict[Digests, Frame]:
         with self._lock:
-            known = {found.name: self._frames.get(found.name) for found in announcements}
-        missing = [found for found in announcements if known[found.name] is None]
-        known.update(zip((found.name for found in missing), in_parallel(self._download, missing), strict=True))
-        return [frame for frame in known.values() if frame]
+            known = {found.digests: self._frames.get(found.name) for found in announcements}
+        missing = [found for found in announcements if known[found.digests] is None]
+        known.update(zip((found.digests for found in missing), in_parallel(self._download, missing), strict=True))
+        return {digests: frame for digests, frame in known.items() if frame}
 
     def _download(self, announcement: Announcement) -> Frame | None:
         while (data := self._bucket.get(announcement.name)) is None:

@@ -9,6 +9,7 @@ else's by listing the log. And such a handover's commit is blanked, never delete
 does not check, finds its next number taken.
 """
 
+import math
 import secrets
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -74,9 +75,11 @@ class S3Log(MemoryLog):
         self._folder = f"{project_folder(digests[0])}logs/{digests[1]}/"
         self._token = secrets.token_hex(8)
         self._packs: list[Pack] = []
-        self.announced: Version | None = None
-        """The head that this process last wrote."""
-        self.announced_at = 0.0
+        self.announced = ""
+        """The name of the head that this process last wrote."""
+        self.lease_ends = -math.inf
+        self.purge_orders: list[str] = []
+        """Those that this process has to carry out."""
 
     @property
     def needs_packing(self) -> bool:
@@ -115,8 +118,8 @@ class S3Log(MemoryLog):
                 self.apply(frame)
                 return True
             self.refresh(frame if created else None)
-        except PondError:
-            if self._has_landed(number):
+        except BaseException as error:
+            if isinstance(error, PondError) and self._has_landed(number):
                 return True
             # It may land yet. Under a new token it cannot be mistaken for a later commit.
             self._token = secrets.token_hex(8)
