@@ -14,6 +14,7 @@ from strands_pond.backends.server.client import Events, event
 from strands_pond.claude import PondSessionStore
 from strands_pond.testing import Call, Redact
 
+from ..claude.test_store import KEY, prompt
 from ..support.agents import agent_on, chat, repository_manager, returning, texts
 from ..support.bulk import store_lines
 from ..support.stores import TRANSCRIPTS
@@ -201,3 +202,48 @@ def test_sql_and_what_a_server_cannot_do(server_store):
     ):
         with pytest.raises(UnsupportedError):
             call()
+
+
+def test_values_that_ponds_json_refuses_do_not_fail_a_write(server_store):
+    def calling(uuid, params):
+        call = {"type": "tool_use", "id": "call", "name": "sum", "input": {"n": params}}
+        return {"type": "assistant", "uuid": uuid, "message": {"role": "assistant", "content": [call]}}
+
+    entries = [
+        calling("huge", 10**400),
+        calling("deep", json.loads("[" * 150 + "]" * 150)),
+        prompt("half \ud83d", "one"),
+        prompt("half \ud83e", "two"),
+        prompt("many", [{"type": "text", "text": "\0" * 900}] * 1200),
+        prompt("early", "three", timestamp="0001-01-01T00:00:00Z"),
+        prompt("late", "", timestamp="9999-12-31T23:59:59Z"),
+    ]
+    run(PondSessionStore(server_store.open()).append(KEY, entries))
+
+    assert run(PondSessionStore(server_store.open()).load(KEY)) == entries
+    assert texts(server_store.open().search("three")) == ["three"]
+
+
+@pytest.mark.parametrize("how", ["copied together", "loaded first"])
+def test_projects_with_the_same_claude_id_stay_apart(server_store, pond, how):
+    server = server_store.open()
+    stores = {
+        name: PondSessionStore(pond if how == "copied together" else server, project=name) for name in ("a-b", "a_b")
+    }
+    assert [run(store.load(KEY)) for store in stores.values()] == [None, None]
+    for store, word in zip(stores.values(), ("heron", "otter"), strict=True):
+        run(store.append(KEY, [prompt("1", word)]))
+    pond.copy_to(server)
+
+    assert [texts(server.project(name).search("heron otter")) for name in stores] == [["heron"], ["otter"]]
+    assert [server.project(name).status().messages for name in stores] == [1, 1]
+
+
+def test_an_append_follows_what_pond_imported_since_the_last_read(server_store, pond_program):
+    store, key = PondSessionStore(server_store.open()), {"project_key": PROJECT, "session_id": CLAUDE}
+    assert run(store.load(key)) is None
+    pond_program.run("sync", "claude-code", "--path", TRANSCRIPTS / "claude/projects")
+    imported = run(PondSessionStore(server_store.open()).load(key))
+
+    run(store.append(key, [prompt("new", "kingfisher")]))
+    assert run(store.load(key)) == [*imported, prompt("new", "kingfisher")]

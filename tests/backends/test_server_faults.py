@@ -29,6 +29,7 @@ def refuse(request):
         (lambda _: httpx.Response(502, text="<html>Bad gateway, hunter22</html>"), "proxy", 4),
         (lambda _: failure(500, "internal", "saw sesame and hunter22"), "log", 1),
         (lambda _: failure(400, "version_unsupported"), "Upgrade", 1),
+        (lambda _: httpx.Response(504), "proxy", 1),
         (lambda _: httpx.Response(401), "headers", 1),
         (lambda _: httpx.Response(403), "--allowed-host", 1),
         (lambda _: httpx.Response(404), "URL", 1),

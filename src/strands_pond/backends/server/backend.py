@@ -1,6 +1,6 @@
 """Sessions in a pond server. Nothing is stored on the client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..base import Found, Listing, Params, Search
 from ..frames import Digests, Frame
 from ..remote import RemoteBackend
 from . import carriers, imported, logs, naming, queries, searching
-from .client import Client, literal
+from .client import Client
 from .logs import ServerLog
 
 
@@ -30,6 +30,9 @@ class ServerBackend(RemoteBackend[ServerLog]):
         held = {key: self._new_log(key.digests) for key, _ in writes}
         if held:
             logs.refresh(self._client, list(held.items()))
+        owners: dict[str, Key] = {}
+        for key, log in held.items():
+            log.is_id_taken = log.is_id_taken or owners.setdefault(key.session_id, key) != key
         outcomes: list[Head | ErasedError | None] = [None] * len(writes)
         waiting = list(range(len(writes)))
         while waiting:
@@ -92,7 +95,7 @@ class ServerBackend(RemoteBackend[ServerLog]):
 
     def status(self, project: str | None, check: bool) -> Status:
         heads = self.heads(Listing(project))
-        scope = "true" if project is None else f"project ~ {literal(naming.project_pattern(project))}"
+        scope = "true" if project is None else imported.messages_of(project)
         [row] = self._client.sql(f"SELECT count(*) AS messages FROM messages WHERE role != 'system' AND {scope}").rows
         status = Status(self.url, len(heads), row["messages"], None, 0, 0)
         for head in heads if check else ():
@@ -129,6 +132,13 @@ class ServerBackend(RemoteBackend[ServerLog]):
 
     def _refresh_many(self, pairs: Sequence[tuple[Key, ServerLog]]) -> None:
         logs.refresh(self._client, pairs)
+
+    def _advance(
+        self, log: ServerLog, key: Key | None, next_frame: Callable[[ServerLog], Frame | None]
+    ) -> Frame | None:
+        # No commit number guards what `pond sync` imports, or who else takes a new session's id.
+        log.is_loaded &= bool(log.number) and not log.is_overlay
+        return super()._advance(log, key, next_frame)
 
     def _commit(self, log: ServerLog, frame: Frame) -> bool:
         assert frame.head is not None

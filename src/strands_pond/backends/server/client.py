@@ -16,7 +16,8 @@ from .. import Options
 from . import wire
 
 _TRIES = 4
-_RETRIED = (409, 429, 502, 503, 504)
+_RETRIED = (409, 429, 502, 503)
+"""Not 504, which is a proxy's time-out."""
 _ENVELOPE_BYTES = 1024
 
 _Response = TypeVar("_Response", bound=BaseModel)

@@ -15,7 +15,8 @@ from ...projects import project_key
 from . import naming
 from .client import Client, Row, literal
 
-_IS_IMPORTED = f"source_agent NOT LIKE '%/%' AND json_get_string(options, '{naming.OURS}') IS NULL"
+_IS_NOT_OURS = f"json_get_string(options, '{naming.OURS}') IS NULL"
+_IS_IMPORTED = f"source_agent NOT LIKE '%/%' AND {_IS_NOT_OURS}"
 _ROW_KEY = "session_id || ' ' || message_id"
 _CODEX_LINE = re.compile(r":(\d{6,9})(:raw)?$")
 _CODEX_BASE = "history-base"
@@ -24,6 +25,12 @@ _DEEPEST_FORK = 100
 
 def key_of(session_id: str, folder: str) -> Key:
     return Key(project_key(folder), session_id)
+
+
+def messages_of(project: str) -> str:
+    """A condition on `messages`: published under this project's name, or imported from a folder with its key."""
+    folders = f"project ~ {literal(naming.project_pattern(project))} AND {_IS_NOT_OURS}"
+    return f"session_id IN (SELECT session_id FROM sessions WHERE project = {literal(project)} OR ({folders}))"
 
 
 def heads(client: Client, project: str | None, session_id: str | None) -> Iterator[Head]:

@@ -53,7 +53,7 @@ def due(log: MemoryLog, frame: Frame, reader: Reader) -> list[Record]:
 
 
 def events(head: Head, published_as: str, records: list[Record], reader: Reader) -> Iterator[Events]:
-    by_session: defaultdict[str, list[list[bytes]]] = defaultdict(list)
+    by_session: defaultdict[str, dict[str, list[bytes]]] = defaultdict(dict)
     at = clock.to_datetime(head.info.created_at)
     previous: datetime | None = None
     for record in records:
@@ -64,9 +64,12 @@ def events(head: Head, published_as: str, records: list[Record], reader: Reader)
             at = previous = at if previous is None else max(at, previous + timedelta(microseconds=1))
         is_session_row = head.format == naming.CODEX and record.slot == 0 and record.stream == MAIN
         session = naming.stream_id(published_as, head.format, record.stream)
-        by_session[session] += [] if is_session_row else [_message(head, published_as, session, record, message, at)]
+        messages, message_id = by_session[session], naming.message_id(published_as, head.format, record)
+        # pond refuses a request that has one id twice.
+        if not is_session_row and message_id not in messages:
+            messages[message_id] = _message(head, session, message_id, record, message, at)
     for session, messages in by_session.items():
-        yield Events(_session(head, published_as, session, records[0]), messages)
+        yield Events(_session(head, published_as, session, records[0]), list(messages.values()))
 
 
 def _session(head: Head, published_as: str, session: str, first: Record) -> bytes:
@@ -85,10 +88,7 @@ def _session(head: Head, published_as: str, session: str, first: Record) -> byte
     )
 
 
-def _message(
-    head: Head, published_as: str, session: str, record: Record, message: Message, at: datetime
-) -> list[bytes]:
-    message_id = naming.message_id(published_as, head.format, record)
+def _message(head: Head, session: str, message_id: str, record: Record, message: Message, at: datetime) -> list[bytes]:
     is_native = head.format in (naming.CLAUDE, naming.CODEX)
     options = {"source": {"line": record.position + 1, "raw_record": _raw(record)}} if is_native else {}
     parts = [] if message.role == "system" else message.parts[:_MOST_PARTS]
@@ -120,17 +120,19 @@ def _fields(part: Part, room: int) -> dict[str, Any]:
     if part.type == "tool_call":
         text = codec.to_json(part.params)
         fields["params"] = (
-            codec.portable(part.params or {}) if len(text) <= room and _depth(part.params) < _DEEPEST else text
+            codec.portable(part.params or {}) if len(text) <= room and _is_accepted(part.params) else text
         )
     return {name: well_formed(value[:room]) if isinstance(value, str) else value for name, value in fields.items()}
 
 
 def _raw(record: Record) -> Any:
     entry = codec.decode(record.body) if len(record.body) <= _RAW_BYTES else None
-    return codec.portable(entry) if _depth(entry) < _DEEPEST else None
+    return codec.portable(entry) if _is_accepted(entry) else None
 
 
-def _depth(value: Any) -> int:
+def _is_accepted(value: Any, depth: int = 1) -> bool:
+    """pond refuses a whole request for JSON that is nested too deeply, or has a number too large for a float."""
     if isinstance(value, dict | list):
-        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
-    return 0
+        items = value.values() if isinstance(value, dict) else value
+        return depth < _DEEPEST and all(_is_accepted(item, depth + 1) for item in items)
+    return not isinstance(value, int) or abs(value) < 1e308
