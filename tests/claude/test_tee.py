@@ -83,3 +83,62 @@ def test_a_slow_pond_does_not_stall_the_agent(pond):
     run(tee.flush())
 
     assert run(PondSessionStore(pond).load(KEY)) == run(primary.load(KEY))
+
+
+class Meddling(InMemorySessionStore):
+    """A primary that lets something else happen between doing a call and answering it, once."""
+
+    def __init__(self):
+        super().__init__()
+        self.during = {}
+
+    async def append(self, key, entries):
+        await super().append(key, entries)
+        await self.during.pop("append", anyio.lowlevel.checkpoint)()
+
+    async def load(self, key):
+        entries = await super().load(key)
+        await self.during.pop("load", anyio.lowlevel.checkpoint)()
+        return entries
+
+
+async def fail():
+    raise TimeoutError
+
+
+def test_a_batch_that_a_catch_up_has_read_is_not_copied_again(pond):
+    tee = TeeSessionStore(primary := Meddling(), pond)
+    primary.during["load"] = fail
+    run(tee.append(KEY, [prompt("1", "hello")]))
+
+    primary.during["append"] = tee.flush
+    run(tee.append(KEY, [MODE])), run(tee.flush())
+    assert run(PondSessionStore(pond).load(KEY)) == [prompt("1", "hello"), MODE]
+
+
+def test_a_batch_that_the_primary_stored_without_saying_so_is_copied(pond):
+    tee = TeeSessionStore(primary := Meddling(), pond)
+    run(tee.append(KEY, [prompt("1", "one")]))
+    primary.during["append"] = fail
+    with pytest.raises(TimeoutError):
+        run(tee.append(KEY, [prompt("2", "two")]))
+
+    run(tee.append(KEY, [prompt("3", "three")])), run(tee.flush())
+    assert run(PondSessionStore(pond).load(KEY)) == run(primary.load(KEY))
+
+
+def test_a_catch_up_does_not_bring_back_what_was_deleted_meanwhile(pond):
+    tee = TeeSessionStore(primary := Meddling(), pond)
+    primary.during["load"] = lambda: tee.delete(KEY)
+
+    run(tee.append(KEY, [prompt("1", "swordfish")])), run(tee.flush())
+    assert pond.sessions() == []
+
+
+def test_a_session_that_went_on_elsewhere_is_caught_up_when_it_is_resumed(pond):
+    tee = TeeSessionStore(primary := InMemorySessionStore(), pond)
+    run(tee.append(KEY, [prompt("1", "here")]))
+    run(primary.append(KEY, [prompt("2", "elsewhere")]))
+
+    run(tee.load(KEY)), run(tee.append(KEY, [prompt("3", "here again")])), run(tee.flush())
+    assert run(PondSessionStore(pond).load(KEY)) == run(primary.load(KEY))

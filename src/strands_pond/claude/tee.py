@@ -46,9 +46,12 @@ class TeeSessionStore:
         self._patience = patience
         # One thread, so that copies reach the pond in the order of their calls.
         self._copier = ThreadPoolExecutor(1, thread_name_prefix="strands-pond-tee")
-        self._lock = threading.Lock()
-        self._in_step: LRUCache[_Name, bool] = LRUCache(10_000)
+        self._lock = threading.RLock()
+        self._in_step: LRUCache[_Name, object] = LRUCache(10_000)
+        """A token for each unbroken run of batches. A batch is copied only while the run that it began in lasts."""
         self._behind: dict[_Name, SessionKey] = {}
+        """Each key is a new object whenever its transcript changes, which tells a catch-up that it is out of date."""
+        self._deleting: list[SessionKey] = []
         self._waiting = 0
         for name in _PASSED_THROUGH:
             if _offers(primary, name):
@@ -57,39 +60,59 @@ class TeeSessionStore:
             self.delete = self._delete
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        await self._primary.append(key, entries)
         name = _name(key)
         with self._lock:
-            # A transcript seen for the first time may have a past that the pond lacks.
-            in_step = name in self._in_step and self._waiting < _MOST_WAITING
-            is_new = not in_step and name not in self._behind
-            if not in_step:
+            run = self._in_step.get(name)
+        try:
+            await self._primary.append(key, entries)
+        except BaseException:
+            # The primary may have stored them even so.
+            self._fall_behind(key)
+            raise
+        with self._lock:
+            was_idle, has_room = not self._waiting, self._waiting < _MOST_WAITING
+            if run and self._in_step.get(name) is run and has_room:
+                copies, is_new = [self._submit(key, entries, run)], False
+            else:
+                # A transcript seen for the first time may have a past that the pond lacks.
+                copies, is_new = [], name not in self._behind
                 self._fall_behind(key)
-        was_idle = not self._waiting
-        copies = [self._submit(key, deepcopy(entries), whole=False)] if in_step else []
         # While the pond is slow, transcripts that fell behind are not loaded again, and no one waits for it.
-        if was_idle or (is_new and self._waiting < _MOST_WAITING):
+        if was_idle or (is_new and has_room):
             copies += await self._catch_up(first=name)
         if was_idle and copies:
             await _wait(copies[-1], self._patience)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        with self._lock:
+            # A session that is resumed may have been carried on elsewhere meanwhile.
+            self._in_step.pop(_name(key), None)
         return await self._primary.load(key)
 
     async def flush(self) -> None:
         """Wait until the pond has every entry that this store was given. Raises if the pond cannot be reached."""
         await _wait(self._copier.submit(lambda: None))
-        for copy in await self._catch_up():
-            await _wait(copy)
+        await self._catch_up()
+        await _wait(self._copier.submit(lambda: None))
         if self._behind:
             raise UnavailableError(f"The pond lacks entries of {len(self._behind)} transcripts. The log has the cause.")
 
     async def _delete(self, key: SessionKey) -> None:
-        # The pond goes first: if it fails, the primary still lists the session, and the delete can be tried again.
-        deletion = self._copier.submit(lambda: self._transcripts.delete(key))
-        await _wait(deletion)
-        deletion.result()
-        await self._primary.delete(key)
+        with self._lock:
+            self._deleting.append(key)
+        try:
+            # The pond goes first: if it fails, the primary still lists the session, and the delete can be tried again.
+            deletion = self._copier.submit(lambda: self._transcripts.delete(key))
+            await _wait(deletion)
+            deletion.result()
+            await self._primary.delete(key)
+        finally:
+            with self._lock:
+                self._deleting.remove(key)
+                # A catch-up that is under way may have loaded what is now deleted.
+                for other in list(self._behind.values()):
+                    if other["session_id"] == key["session_id"]:
+                        self._fall_behind(other)
 
     @cached_property
     def _transcripts(self) -> Transcripts:
@@ -102,47 +125,47 @@ class TeeSessionStore:
             behind = sorted(self._behind.items(), key=lambda item: item[0] != first)
         copies = []
         for name, key in behind[: _CATCH_UP_AT_ONCE if first else None]:
-            with self._lock:
-                # An append from here on is copied after this. One that lands during the load falls behind again.
-                self._behind.pop(name, None)
             try:
                 entries = await self._primary.load(key)
-            except BaseException as error:
-                with self._lock:
-                    self._fall_behind(key)
-                if not isinstance(error, Exception):
-                    raise
+            except Exception as error:
                 logger.warning("session_id=<%s> | cannot read the primary to catch up: %s", key["session_id"], error)
                 continue
             with self._lock:
-                if name not in self._behind:
-                    self._in_step[name] = True
-            copies.append(self._submit(key, deepcopy(entries or []), whole=True))
+                is_deleted = any(other["session_id"] == key["session_id"] for other in self._deleting)
+                if self._behind.get(name) is key and not is_deleted:
+                    del self._behind[name]
+                    self._in_step[name] = object()
+                    copies.append(self._submit(key, entries or [], None))
         return copies
 
-    def _submit(self, key: SessionKey, entries: list[SessionStoreEntry], whole: bool) -> "Future[None]":
-        with self._lock:
-            self._waiting += 1
-        return self._copier.submit(self._copy, SessionKey(**key), entries, whole)
+    def _submit(self, key: SessionKey, entries: list[SessionStoreEntry], run: object) -> "Future[None]":
+        """Queue a batch of this run, or with None a whole transcript. The caller holds the lock."""
+        copy = self._copier.submit(self._copy, SessionKey(**key), deepcopy(entries), run)
+        self._waiting += 1
+        return copy
 
-    def _copy(self, key: SessionKey, entries: list[SessionStoreEntry], whole: bool) -> None:
+    def _copy(self, key: SessionKey, entries: list[SessionStoreEntry], run: object) -> None:
         try:
+            with self._lock:
+                current = self._in_step.get(_name(key))
+                if run and not current:
+                    self._behind.setdefault(_name(key), key)
             # After a batch that failed, a later one would be out of order. The catch-up brings both.
-            if whole or _name(key) not in self._behind:
-                self._transcripts.append(key, entries, whole)
+            if run is None or run is current:
+                self._transcripts.append(key, entries, whole=run is None)
         except ErasedError:
             logger.info("session_id=<%s> | erased from the pond, so not copied", key["session_id"])
         except Exception as error:
             logger.warning("session_id=<%s> | the copy to the pond is behind: %s", key["session_id"], error)
-            with self._lock:
-                self._fall_behind(key)
+            self._fall_behind(key)
         finally:
             with self._lock:
                 self._waiting -= 1
 
     def _fall_behind(self, key: SessionKey) -> None:
-        self._in_step.pop(_name(key), None)
-        self._behind[_name(key)] = SessionKey(**key)
+        with self._lock:
+            self._in_step.pop(_name(key), None)
+            self._behind[_name(key)] = SessionKey(**key)
 
 
 def _name(key: SessionKey) -> _Name:
