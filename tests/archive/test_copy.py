@@ -1,4 +1,5 @@
 from asyncio import run
+from contextlib import suppress
 
 import pytest
 
@@ -12,9 +13,11 @@ from strands_pond import (
     PondStorage,
     UnsupportedError,
 )
+from strands_pond.claude import PondSessionStore
 from strands_pond.operations import copying
 from strands_pond.testing import REDACTED, Redact
 
+from ..claude.test_store import KEY, prompt
 from ..support.agents import agent_on, chat, texts
 from ..support.stores import TRANSCRIPTS
 
@@ -129,3 +132,59 @@ def test_work_at_the_destination_is_never_overwritten(pond, laptop):
             source.copy_to(target)
     assert (texts(pond.history("both"))[2], texts(laptop.history("both"))[2]) == ("at the destination", "at the source")
     assert texts(laptop.history("there"))[2] == "at the destination" and pond.history("new")
+
+
+def test_a_redaction_never_replaces_the_destinations_own_message(pond, laptop):
+    chat(laptop, "chat", "one", "ok")
+    laptop.copy_to(pond)
+    chat(pond, "chat", "at the destination", "ok")
+    agent_on(PondSessionManager("chat", laptop), Redact())("swordfish")
+
+    with pytest.raises(ConflictError):
+        laptop.copy_to(pond)
+    assert texts(pond.history("chat")) == ["one", "ok", "at the destination", "ok"]
+
+
+def test_a_redaction_is_carried_even_if_both_have_changed(sqlite_store, pond, laptop):
+    chat(laptop, "chat", "swordfish", "ok")
+    laptop.copy_to(pond)
+    chat(pond, "chat", "at the destination", "ok")
+    agent_on(PondSessionManager("chat", laptop), Redact())()
+
+    with pytest.raises(ConflictError):
+        laptop.copy_to(pond)
+    assert texts(pond.history("chat"))[2] == "at the destination" and b"swordfish" not in sqlite_store.raw()
+
+
+@pytest.mark.parametrize("deleted_at", ["source", "destination"])
+def test_a_deleted_subagent_stays_deleted(sqlite_store, pond, laptop, deleted_at):
+    here, there, subagent = PondSessionStore(laptop), PondSessionStore(pond), {**KEY, "subpath": "subagents/agent-1"}
+    run(here.append(KEY, [prompt("1", "one")])), run(here.append(subagent, [prompt("2", "marlin")]))
+    laptop.copy_to(pond)
+    pond.update(KEY["session_id"], title="Changed at the destination")
+    run((here if deleted_at == "source" else there).delete(subagent))
+    run(here.append(KEY, [prompt("3", "two")]))
+
+    laptop.copy_to(pond)
+    assert texts(pond.history(KEY["session_id"])) == ["one", "two"] and b"marlin" not in sqlite_store.raw()
+
+
+def test_a_source_restored_from_an_old_backup_spares_a_newer_one(pond, laptop, tmp_path):
+    agent = chat(laptop, "chat", "one", "ok")
+    laptop.copy_to(tmp_path / "old.db")
+    agent("two")
+    laptop.copy_to(pond)
+
+    with Pond(tmp_path / "old.db") as old, suppress(ConflictError):
+        old.copy_to(pond)
+    assert texts(pond.history("chat")) == ["one", "ok", "two", "ok"]
+
+
+def test_a_source_restored_from_one_backup_carries_on_into_another(pond, laptop, tmp_path):
+    chat(laptop, "chat", *["one", "ok"] * 10)
+    laptop.copy_to(tmp_path / "spare.db"), laptop.copy_to(pond)
+
+    with Pond(tmp_path / "spare.db") as spare:
+        chat(spare, "chat", "two", "ok")
+        spare.copy_to(pond)
+        assert everything(pond) == everything(spare)

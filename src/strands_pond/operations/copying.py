@@ -1,12 +1,13 @@
 """Copying one store into another, whatever their backends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from .. import codec
 from ..backends.base import Listing
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
 from ..limits import MIB
-from ..log import REDACTED, Change, Grave, Head, Key, Record, View, all_records, differences
+from ..log import EDITED, REDACTED, Change, Grave, Head, Key, Record, View, all_records, differences
 from ..reports import CopyReport
 from ..scope import Scope
 
@@ -31,61 +32,99 @@ class _Session:
 
     head: Head
     records: list[Record]
-    written: list[Record] = field(default_factory=list)
-    changed: bool = False
+    change: Change | None = None
     diverged: bool = False
-    purges: bool = False
+    takes_back: bool = False
+    """Whether the change redacts or erases something that the destination holds."""
 
     def __call__(self, view: View | None) -> Change | None:
-        self.written, self.changed, self.diverged, self.purges = [], False, False, False
-        source, held = self.head, view.head if view else None
-        wanted = differences(self.records, view)
-        if view is None or held is None:
-            return self._change(wanted, None)
-        if held.format != source.format:
+        self.change, self.diverged, self.takes_back = None, False, False
+        if view is None or self._is_ahead_of(view):
+            self.change = self._mirror(view)
+        elif view.head.format == self.head.format:
+            self.change = self._merge(view)
+        else:
             self.diverged = True
-            return None
+        return self.change
 
-        old = {id(record): view.get(record.stream, record.slot) for record in wanted}
-        # What the destination has redacted stays redacted.
-        wanted = [record for record in wanted if not _is_redacted(old[id(record)]) or _is_redacted(record)]
-        replacing = [record for record in wanted if old[id(record)]]
-        self.purges = any(map(_is_redacted, replacing))
-        if _is_behind(held, source) or not any(record.body and not _is_redacted(record) for record in replacing):
-            mirrored = _is_behind(held, source)
-            return self._change([record for record in wanted if record.body or mirrored], held, mirrored)
-        # Both have changed. A redaction is carried over even so.
-        self.diverged = not _came_from(held, source)
-        redactions = list(filter(_is_redacted, replacing))
-        self.changed, self.written = bool(redactions), redactions
-        return Change(redactions, at=held.updated_at, purge=True) if redactions else None
+    def _is_ahead_of(self, view: View) -> bool:
+        """Whether the destination holds an earlier state of the source, and nothing of its own."""
+        source, held = self.head, view.head
+        if _came_from(source, held):
+            return True
+        epoch, had, left_at = held.info.copied or (0, 0, 0)
+        if (epoch, left_at) != (source.epoch, held.version):
+            return False
+        # A source that was put back to an earlier state must not take its backup with it.
+        return had <= source.version or (
+            held.updated_at <= source.updated_at
+            and not any(
+                isinstance(record.slot, int) and view.get(record.stream, record.slot)
+                for record in differences(self.records, view)
+            )
+        )
 
-    def _change(self, records: list[Record], held: Head | None, mirrored: bool = True) -> Change:
-        source = self.head
-        removes = any(not record.body for record in records)
-        change = Change(records, source.info, source.updated_at, self.purges or removes, source.epoch)
-        version = change.applied_to(source.key, held).version
-        if held and not mirrored:
-            # The destination has work of its own, so it keeps its info, and never counts as a mere copy.
-            change.info, change.at, version = held.info.but(summary=None), max(held.updated_at, source.updated_at), 0
-        change.info = (change.info or source.info).but(copied=[source.epoch, source.version, version])
-        self.written, self.changed = records, True
+    def _mirror(self, view: View | None) -> Change:
+        """Make the destination the same as the source."""
+        source, records = self.head, differences(self.records, view)
+        self.takes_back = view is not None and any(self._takes_back(record, view) for record in records)
+        purge = self.takes_back or any(not record.body for record in records)
+        change = Change(records, source.info, source.updated_at, purge, source.epoch)
+        version = change.applied_to(source.key, view.head if view else None).version
+        change.info = source.info.but(copied=[source.epoch, source.version, version])
         return change
 
+    def _merge(self, view: View) -> Change | None:
+        """The destination has work of its own. It keeps that and its info, and never again counts as a mere copy."""
+        source, held = self.head, view.head
+        deleted_there = set(held.info.deleted) - set(source.info.deleted)
+        added, taken_back, clashes = [], [], False
+        for record in differences(self.records, view):
+            old = view.get(record.stream, record.slot)
+            if old is None:
+                added += [] if codec.digest(record.stream) in deleted_there else [record]
+            elif self._takes_back(record, view) and (not record.body or self._supersedes(record, old, held)):
+                taken_back.append(record)
+            elif record.body and not _outranks(old, record):
+                clashes = True
+        self.takes_back = bool(taken_back)
+        info = held.info.but(summary=None, deleted=list(dict.fromkeys([*held.info.deleted, *source.info.deleted])))
+        if clashes:
+            # Both have changed. What the source took back is carried over even so.
+            self.diverged = not _came_from(held, source)
+            return Change(taken_back, info, held.updated_at, purge=True) if taken_back else None
+        info = info.but(copied=[source.epoch, source.version, 0])
+        return Change(taken_back + added, info, max(held.updated_at, source.updated_at), self.takes_back)
 
-def _is_redacted(record: Record | None) -> bool:
-    return bool(record and record.marks & REDACTED)
+    def _takes_back(self, record: Record, view: View) -> bool:
+        if record.body:
+            return bool(record.marks & REDACTED and view.get(record.stream, record.slot))
+        stream = codec.digest(record.stream)
+        return stream in self.head.info.deleted and stream not in view.head.info.deleted
+
+    def _supersedes(self, redaction: Record, old: Record, held: Head) -> bool:
+        """Whether the destination's record is the one that was redacted, and not its own work in the same slot."""
+        if _outranks(old, redaction) or old.marks & redaction.marks & EDITED:
+            return False
+        # A value's seq does not outlive it, so where there is any doubt the text goes.
+        if isinstance(old.slot, str):
+            return held.epoch == self.head.epoch or _version_had(held, self.head) > 0
+        return redaction.seq <= _version_had(held, self.head) or old.seq <= _version_had(self.head, held)
 
 
-def _came_from(held: Head, source: Head) -> bool:
-    """Whether the destination has had this very version of the source."""
-    return tuple(held.info.copied or ())[:2] == (source.epoch, source.version)
+def _outranks(held: Record, offered: Record) -> bool:
+    """A redaction outranks anything else in its slot. An edit outranks only an original."""
+    return bool(held.marks & REDACTED and not (held.marks & EDITED and offered.marks & REDACTED))
 
 
-def _is_behind(held: Head, source: Head) -> bool:
-    """Whether the destination holds an earlier state of the source, and nothing of its own."""
-    is_untouched_copy = bool(held.info.copied) and tuple(held.info.copied or ())[::2] == (source.epoch, held.version)
-    return is_untouched_copy or _came_from(source, held)
+def _version_had(copy: Head, original: Head) -> int:
+    """The version of `original` that was last copied into `copy`, or 0."""
+    epoch, version, _ = copy.info.copied or (0, 0, 0)
+    return version if epoch == original.epoch else 0
+
+
+def _came_from(copy: Head, original: Head) -> bool:
+    return _version_had(copy, original) == original.version
 
 
 class _Copy:
@@ -158,17 +197,20 @@ class _Copy:
                 continue
             if session.diverged:
                 self._diverged.append(key)
-            if session.purges and not self._target.can_purge:
+            if session.takes_back and not self._target.can_purge:
                 self._unpurged.append(key)
-            self._report.sessions += session.changed and bool(key.session_id)
-            self._report.records += len(session.written)
+            if session.change:
+                self._report.sessions += bool(key.session_id)
+                self._report.records += len(session.change.records)
         self._verify([(session, head) for session, head in zip(batch, outcomes, strict=True) if isinstance(head, Head)])
 
     def _verify(self, written: list[tuple[_Session, Head]]) -> None:
         views = self._target.read_many([head.key for _, head in written])
         for (session, head), view in zip(written, views, strict=True):
             # One that has been written since cannot be compared.
-            for record in session.written if view is None or view.head.version == head.version else ():
+            if session.change is None or (view and view.head.version != head.version):
+                continue
+            for record in session.change.records:
                 stored = view.get(record.stream, record.slot) if view else None
                 if (stored.body if stored else b"") != record.body:
                     raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")
