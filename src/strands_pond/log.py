@@ -4,8 +4,11 @@ A record has a slot in its stream. A number makes it an *entry*, which is ordere
 is named. Writing to a slot that is taken supersedes what was there, and writing an empty body removes it.
 """
 
+import heapq
 import secrets
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, Final, NamedTuple, Protocol
 
 import msgspec
@@ -23,6 +26,8 @@ LOOSE: Final = ""
 REMOVED: Final = b""
 CANONICAL: Final = "canonical"
 """The format whose records are the JSON of a `Message`."""
+
+_PAGE = 256
 
 # Marks are bits.
 INHERITED: Final = 1
@@ -208,9 +213,6 @@ class View(Protocol):
 
     def get(self, stream: str, slot: int | str) -> Record | None: ...
 
-    def backwards(self, before: int | None = None) -> Iterator[Record]:
-        """The entries of every stream, from the latest `seq` below `before` to the earliest."""
-
 
 Plan = Callable[[View | None], Change | None]
 """Decides on a write, given the session as it is (None if there is none). It may be called more than once."""
@@ -224,10 +226,43 @@ def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
     return codec.decode(record.body) if record else default
 
 
+def all_entries(view: View) -> list[Record]:
+    """Every entry in the session's order: each stream by position, and the streams merged by `seq`."""
+    return list(backwards(view))[::-1]
+
+
+def backwards(view: View, before: Record | None = None) -> Iterator[Record]:
+    """The entries that come before this one, or all of them, from the latest back. It reads only what is taken."""
+
+    def stop(stream: str) -> int:
+        if before is None:
+            return view.end(stream)
+        if stream == before.stream:
+            return before.position
+        # The first position whose entry, or the nearest below it, is not earlier.
+        return bisect_left(range(view.end(stream)), before.seq, key=lambda position: _seq_up_to(view, stream, position))
+
+    streams = [stream_backwards(view, stream, stop(stream)) for stream in view.streams()]
+    return heapq.merge(*streams, key=attrgetter("seq"), reverse=True)
+
+
+def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
+    span = 1
+    while stop > 0:
+        page = view.entries(stream, max(stop - span, 0), stop)
+        yield from reversed(page)
+        # Positions may have gaps of any size, so the span grows for as long as its pages are small.
+        stop, span = stop - span, span * 4 if len(page) < _PAGE else span
+
+
+def _seq_up_to(view: View, stream: str, position: int) -> int:
+    return next((record.seq for record in stream_backwards(view, stream, position + 1)), 0)
+
+
 def all_records(view: View) -> list[Record]:
     """Every record: the entries in the session's order, then the values."""
     values = (view.get(stream, name) for stream in view.streams() for name in view.names(stream))
-    return [*reversed(list(view.backwards())), *filter(None, values)]
+    return [*all_entries(view), *filter(None, values)]
 
 
 def find_message(view: View, message_id: object) -> Record:

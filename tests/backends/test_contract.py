@@ -8,7 +8,7 @@ import pytest
 from strands_pond import ErasedError, Pond
 from strands_pond.backends.base import Listing
 from strands_pond.formats.strands import slots
-from strands_pond.log import MAIN, REDACTED, REMOVED, Change, Grave, Info, Key, Record, all_records
+from strands_pond.log import MAIN, REDACTED, REMOVED, Change, Grave, Info, Key, Record, all_records, backwards
 
 from ..support.agents import said
 
@@ -66,9 +66,9 @@ def test_another_handle_reads_what_was_written(store, backend):
         assert (view.names("a"), view.names("a", "x/")) == (["x/1", "y"], ["x/1"])
         assert view.get("a", "x/1").body == b"\0\xff"
         assert view.get("a", "0") is None
-        newest, *older = view.backwards()
+        newest, *older = backwards(view)
         assert [record.message_id for record in (newest, *older)] == ["a:5", "a:0", "b:0"]
-        assert list(view.backwards(newest.seq)) == older
+        assert list(backwards(view, newest)) == older
 
 
 def test_a_superseded_entry_keeps_its_place(store, backend):
@@ -80,10 +80,22 @@ def test_a_superseded_entry_keeps_its_place(store, backend):
 
 
 def test_an_entry_that_is_removed_and_added_again_moves_to_the_end(store, backend):
-    put(backend, entry("a", 0), entry("a", 1))
-    put(backend, Record("a", 0, REMOVED), entry("a", 2), entry("a", 0))
+    put(backend, entry("a", 0), entry("b", 1))
+    put(backend, Record("a", 0, REMOVED), entry("b", 2), entry("a", 0))
 
     assert [slot for _, slot, _ in contents(backend_of(store))] == [1, 2, 0]
+
+
+def test_interleaved_streams_page_backwards_across_gaps(backend):
+    written = [
+        entry(stream, position * step) for position in range(1, 30) for stream, step in (("a", 1), ("b", 10**12))
+    ]
+    put(backend, *written)
+
+    with backend.read(KEY) as view:
+        newest_first = list(backwards(view))
+        assert [record.message_id for record in reversed(newest_first)] == [record.message_id for record in written]
+        assert all(list(backwards(view, record)) == newest_first[n + 1 :] for n, record in enumerate(newest_first))
 
 
 def test_read_many_gives_each_session_in_turn(backend):

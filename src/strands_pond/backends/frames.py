@@ -1,8 +1,6 @@
 """A remote log: a numbered series of commits, and the session in memory that replaying them gives."""
 
 import zlib
-from collections.abc import Iterator
-from itertools import dropwhile
 
 import msgspec
 from msgspec import Struct, field
@@ -104,7 +102,6 @@ class MemoryLog:
         self.size = 0
         self._streams: dict[str, dict[int | str, Record]] = {}
         self._ends: dict[str, int] = {}
-        self._in_order: dict[_Slot, Record] = {}
         self._changed_at: dict[_Slot, int] = {}
 
     def apply(self, frame: Frame) -> None:
@@ -123,16 +120,11 @@ class MemoryLog:
         self.size += len(record.body) - (len(old.body) if old else 0)
         if record.body:
             slots[record.slot] = record
-        if not isinstance(record.slot, int):
-            return
-        place = (record.stream, record.slot)
-        if old and (not record.body or old.seq != record.seq):
-            del self._in_order[place]
-            self._ends.pop(record.stream, None)
-        if record.body:
-            self._in_order[place] = record
-            if record.stream in self._ends:
+        if isinstance(record.slot, int) and record.stream in self._ends:
+            if record.body:
                 self._ends[record.stream] = max(self._ends[record.stream], record.slot + 1)
+            else:
+                del self._ends[record.stream]
 
     def next_frame(self, key: Key, change: Change) -> Frame:
         """The commit that makes this change."""
@@ -146,8 +138,7 @@ class MemoryLog:
             records[place] = Record(*place, record.body, record.marks, old.seq if old and keeps_place else seq)
         number = self.number + 1
         head = change.applied_to(key, self.current)
-        in_order = sorted(records.values(), key=lambda record: record.seq)
-        return Frame(number, number, head, in_order, number if change.purge else 0, self.graves)
+        return Frame(number, number, head, list(records.values()), number if change.purge else 0, self.graves)
 
     def since(self, first: int) -> Frame:
         """One frame for every commit from `first` on."""
@@ -185,6 +176,3 @@ class MemoryLog:
 
     def get(self, stream: str, slot: int | str) -> Record | None:
         return self._streams.get(stream, {}).get(slot)
-
-    def backwards(self, before: int | None = None) -> Iterator[Record]:
-        return dropwhile(lambda record: before is not None and record.seq >= before, reversed(self._in_order.values()))

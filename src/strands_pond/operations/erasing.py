@@ -8,7 +8,7 @@ from typing import Literal
 from ..backends.base import Listing
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
 from ..formats.strands import slots
-from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View
+from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, backwards
 from ..reports import EraseReport
 from ..scope import Scope
 from . import lineage
@@ -178,6 +178,6 @@ def _remove(scope: Scope, key: Key, names: list[str]) -> None:
 
 def _call_ids(scope: Scope, key: Key) -> set[str]:
     with suppress(DamagedError), scope.backend.read(key) as view:
-        messages = messages_of(view.head, view.backwards()) if view else ()
+        messages = messages_of(view.head, backwards(view)) if view else ()
         return {part.call_id for message in messages for part in message.parts} - {""}
     return set()

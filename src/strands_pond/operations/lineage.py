@@ -8,7 +8,7 @@ from typing import Any
 from .. import codec, formats
 from ..backends.base import Backend
 from ..journal import Journal
-from ..log import INHERITED, REDACTED, Change, Head, Key, Record, View, all_records
+from ..log import INHERITED, REDACTED, Change, Head, Key, Record, View, all_records, backwards
 
 _TEXT_FIELDS = ("text", "content", "message", "output", "error", "title")
 """Where the formats keep what a user or a tool said."""
@@ -36,7 +36,7 @@ def note_files(journal: Journal, key: Key, paths: list[Path]) -> None:
 
 def is_continued(view: View) -> bool:
     """Whether anything was said in a session beyond what it inherited."""
-    own = (record for record in view.backwards() if not record.marks & INHERITED)
+    own = (record for record in backwards(view) if not record.marks & INHERITED)
     return any(formats.read(view.head.format, record) for record in own)
 
 

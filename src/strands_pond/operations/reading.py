@@ -6,7 +6,7 @@ from itertools import islice
 
 from .. import clock, formats
 from ..backends.base import Found, Listing, Search
-from ..log import Head, Key, Record, existing, find_message
+from ..log import Head, Key, Record, backwards, existing, find_message
 from ..model import Hit, Message, Session
 from ..scope import Scope
 from ..text.query import Query, parse
@@ -44,7 +44,7 @@ def history(scope: Scope, session_id: str, limit: int | None, before: str | None
     key = scope.key(session_id)
     with scope.backend.read(key) as found:
         view = existing(found, key)
-        records = view.backwards(None if before is None else find_message(view, before).seq)
+        records = backwards(view, None if before is None else find_message(view, before))
         return list(islice(messages_of(view.head, records, injected), limit))[::-1]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ... import codec
-from ...log import Head, Key, Reader, Record, all_records
+from ...log import Head, Key, Reader, Record, all_records, backwards
 from ..frames import Digests, Frame, MemoryLog
 from . import carriers, imported, naming, publishing
 from .carriers import Carrier, Claim
@@ -53,7 +53,7 @@ class ServerLog(MemoryLog):
         """The entry that a pond message stands for, unless it has been superseded."""
         if self._placed_at is not self.head:
             name = self.head.format
-            self._places = {naming.message_id(self.published_as, name, r): (r.stream, r.slot) for r in self.backwards()}
+            self._places = {naming.message_id(self.published_as, name, r): (r.stream, r.slot) for r in backwards(self)}
             self._placed_at = self.head
         place = self._places.get(message_id)
         return self.get(*place) if place else None

@@ -9,7 +9,7 @@ from typing import Any
 from ... import clock, codec
 from ...codec import well_formed
 from ...limits import MIB
-from ...log import MAIN, REPEAT, Head, Reader, Record
+from ...log import MAIN, REPEAT, Head, Reader, Record, stream_backwards
 from ...model import Message, Part
 from ..frames import Frame, MemoryLog
 from . import naming
@@ -42,7 +42,7 @@ def due(log: MemoryLog, frame: Frame, reader: Reader) -> list[Record]:
     for stream in dict.fromkeys(record.stream for record in entries):
         new = {record.position: record for record in entries if record.stream == stream}
         waiting, answered_to = {}, -1
-        for record in (record for record in log.backwards() if record.stream == stream):
+        for record in stream_backwards(log, stream, log.end(stream)):
             if is_reply(record):
                 answered_to = record.position
                 break

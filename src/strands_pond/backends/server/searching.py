@@ -9,7 +9,7 @@ from ... import clock
 from ...errors import UnsupportedError
 from ...log import INHERITED, Key, Reader
 from ...text.query import parse
-from ...text.words import tokenize
+from ...text.words import tokenize, words
 from ..base import Found, Search
 from . import logs, naming, wire
 from .client import Client, literal
@@ -70,8 +70,9 @@ def _confirm(
     rows = client.rows(f"SELECT session_id, project, options FROM sessions WHERE session_id IN ({names})")
     keys = {row["session_id"]: logs.key_of(row)[0] for row in rows}
     query = parse(wanted.text)
-    # pond matches any word, even of a quoted phrase.
-    phrase = next(iter(query.terms)) if wanted.mode == "keyword" and query.exact and not query.otherwise else ""
+    # pond matches any word of a phrase, and any character of a Chinese word.
+    is_strict = wanted.mode == "keyword" and query.exact and not query.otherwise and len(words(wanted.text)) > 1
+    phrase = next(iter(query.terms)) if is_strict else ""
 
     found: list[Found] = []
     by_session: dict[Key, dict[str, Found]] = {}
@@ -89,6 +90,6 @@ def _confirm(
         if match is None or match.record.marks & INHERITED or wanted.session_id not in (None, key.session_id):
             continue
         message = reader(match.head.format, match.record)
-        if message and message.text and (" " not in phrase or phrase in tokenize(message.text)[0]):
+        if message and message.text and (not phrase or phrase in tokenize(message.text)[0]):
             found.append(match._replace(score=score))
     return found

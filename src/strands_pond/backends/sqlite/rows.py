@@ -1,6 +1,5 @@
 """Reading heads and records from their tables."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -18,8 +17,6 @@ RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, rec
 # SQLite sorts every integer before every blob, so this tells entries from values.
 IS_ENTRY = "slot < x''"
 AFTER_ANY_TEXT = b"\xff"
-
-_PAGE = 200
 
 checksum_of = xxh3_64_digest
 _recent_info = lru_cache(64)(Info.decode)
@@ -113,17 +110,6 @@ class SqliteView:
     def get(self, stream: str, slot: int | str) -> Record | None:
         rows = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot))
         return record_from(self.head, *rows[0]) if rows else None
-
-    def backwards(self, before: int | None = None) -> Iterator[Record]:
-        before, page = MAX_POSITION if before is None else before, 8
-        while rows := self._connection.execute(
-            f"SELECT {RECORD_COLUMNS} FROM records WHERE log = ? AND {IS_ENTRY} AND seq < ? ORDER BY seq DESC LIMIT ?",
-            (self.log, before, page),
-        ).fetchall():
-            for row in rows:
-                record = record_from(self.head, *row)  # type: ignore[arg-type]
-                yield record
-            before, page = record.seq, min(page * 2, _PAGE)
 
     def _select(self, columns: str, stream: str, condition: str, *params: Any) -> list[Any]:
         return self._connection.execute(

@@ -38,7 +38,6 @@ MIGRATIONS = {
             body BLOB NOT NULL
         );
         CREATE UNIQUE INDEX records_by_slot ON records (log, stream, slot);
-        CREATE INDEX entries_in_order ON records (log, seq) WHERE slot < x'';
         CREATE TABLE graves (
             project TEXT NOT NULL,
             session TEXT NOT NULL,

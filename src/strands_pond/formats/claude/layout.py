@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ... import codec
 from ...errors import InvalidInputError
-from ...log import MAIN, Record, View
+from ...log import MAIN, Record, View, all_entries
 from ...projects import project_key
 from ..base import Target
 from ..fields import as_object, text
@@ -24,7 +24,7 @@ def projects_folder() -> Path:
 
 def branch(view: View, before: Record | None, target: Target) -> list[Record]:
     end = _end_of_lead_up(view, before) if before else view.end(MAIN)
-    return [record for record in view.backwards() if record.stream != MAIN or record.position < end][::-1]
+    return [record for record in all_entries(view) if record.stream != MAIN or record.position < end]
 
 
 def files(view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
