@@ -87,8 +87,8 @@ class SqliteView:
         return streams
 
     def end(self, stream: str) -> int:
-        rows = self._select("slot", stream, f"{IS_ENTRY} ORDER BY slot DESC LIMIT 1")
-        return rows[0][0] + 1 if rows else 0
+        last: int | None = self._select("slot", stream, f"{IS_ENTRY} ORDER BY slot DESC LIMIT 1").get
+        return 0 if last is None else last + 1
 
     def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
         rows = self._select(
@@ -108,11 +108,11 @@ class SqliteView:
         return [to_text(name) for (name,) in rows]
 
     def get(self, stream: str, slot: int | str) -> Record | None:
-        rows = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot))
-        return record_from(self.head, *rows[0]) if rows else None
+        row = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot)).get
+        return record_from(self.head, *row) if row else None
 
-    def _select(self, columns: str, stream: str, condition: str, *params: Any) -> list[Any]:
+    def _select(self, columns: str, stream: str, condition: str, *params: Any) -> Any:
         return self._connection.execute(
             f"SELECT {columns} FROM records WHERE log = ? AND stream = ? AND {condition}",
             (self.log, to_bytes(stream), *params),
-        ).fetchall()
+        )
