@@ -19,7 +19,8 @@ _BATCH_WRITES = 500
 
 
 class Job:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, is_one_transcript: bool = False) -> None:
+        self._is_one_transcript = is_one_transcript
         self.scope = scope
         self.problems: list[str] = []
         self._writes: list[tuple[Key, Plan]] = []
@@ -72,7 +73,8 @@ class Job:
 
     @cached_property
     def _stamps(self) -> dict[str, tuple[Key, Sequence[int]]]:
-        heads = self.scope.backend.heads(Listing(self.scope.project))
+        # Looking stamps up lists the store, which is more work than reading one transcript again.
+        heads = [] if self._is_one_transcript else self.scope.backend.heads(Listing(self.scope.project))
         return {name: (head.key, numbers) for head in heads for name, numbers in head.info.imported.items()}
 
     def _checked(self, index: int, where: object, source: str, plan: Plan, view: View | None) -> Change | None:

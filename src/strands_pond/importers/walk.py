@@ -23,7 +23,7 @@ _SESSION_NAME = re.compile(r"[0-9a-f]{12}\.jsonl")
 def import_path(
     scope: Scope, path: str | os.PathLike[str], options: Options, progress: Callable[[int, int], None] | None
 ) -> ImportReport:
-    job = Job(scope)
+    job = Job(scope, is_one_transcript=os.fspath(path).endswith((".jsonl", ".jsonl.zst")))
     if isinstance(path, str) and path.startswith("s3://"):
         from .bucket import import_bucket
 

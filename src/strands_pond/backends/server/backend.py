@@ -1,7 +1,7 @@
 """Sessions in a pond server. Nothing is stored on the client."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ...errors import DamagedError, ErasedError, UnsupportedError
@@ -81,8 +81,8 @@ class ServerBackend(RemoteBackend[ServerLog]):
             return searching.search(self._client, self._open, self._reader, search, None)
         found = []
         for key in [Key(search.project, search.session_id)] if search.project else self.find(search.session_id):
-            with self._open(key) as log:
-                published_as = log.published_as
+            with self._open([key]) as held:
+                published_as = held[key].published_as
             found += (
                 searching.search(self._client, self._open, self._reader, search, published_as) if published_as else []
             )
@@ -118,10 +118,13 @@ class ServerBackend(RemoteBackend[ServerLog]):
         return list(heads.values())
 
     @contextmanager
-    def _open(self, key: Key) -> Iterator[ServerLog]:
-        with self._held(key.digests) as log:
-            self._refresh(log, key)
-            yield log
+    def _open(self, keys: Iterable[Key]) -> Iterator[dict[Key, ServerLog]]:
+        """These logs, caught up together. They are locked in order, so that two callers cannot deadlock."""
+        with ExitStack() as stack:
+            held = {key: stack.enter_context(self._held(key.digests)) for key in sorted(keys)}
+            if held:
+                self._refresh_many(list(held.items()))
+            yield held
 
     def _new_log(self, digests: Digests) -> ServerLog:
         return ServerLog(digests)

@@ -15,7 +15,7 @@ import base64
 import json
 import secrets
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -113,14 +113,13 @@ def winners(client: Client, claims: Sequence[Claim]) -> set[str]:
     return {row["nonce"] for row in rows}
 
 
-def after(log: str, number: int) -> str:
-    """A condition on `sessions` for the commits that a log needs after this one."""
-    return _latest(f"session_id > '{_commit_name(log, number)}' AND session_id < '{log}0'", "parent_message_id")
-
-
-def of_logs(logs: Sequence[str]) -> str:
-    names = ", ".join(f"'{log}'" for log in logs)
-    return _latest(f"parent_session_id IN ({names})", "parent_message_id")
+def after(numbers: Mapping[str, int]) -> str:
+    """A condition on `sessions` for the commits that each log needs after the one that it has."""
+    begun = {log: number for log, number in numbers.items() if number or len(numbers) == 1}
+    wanted = [f"(session_id > '{_commit_name(log, n)}' AND session_id < '{log}0')" for log, n in begun.items()]
+    if whole := ", ".join(f"'{log}'" for log in numbers if log not in begun):
+        wanted.append(f"parent_session_id IN ({whole})")
+    return _latest(f"({' OR '.join(wanted)})", "parent_message_id")
 
 
 def parse(client: Client, name: str, options_json: str) -> Carrier:

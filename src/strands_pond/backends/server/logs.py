@@ -69,10 +69,7 @@ def overlaid(base: Head, stored: Head | None) -> Head:
 def refresh(client: Client, logs: Sequence[tuple[Key, ServerLog]]) -> None:
     """Catch these logs up in one request, and more only where there is much to read, or pond imported them."""
     by_name = {carriers.log_name(key): log for key, log in logs}
-    if len(logs) == 1:
-        wanted = carriers.after(next(iter(by_name)), logs[0][1].number)
-    else:
-        wanted = carriers.of_logs(list(by_name))
+    wanted = carriers.after({name: log.number for name, log in by_name.items()})
     # The same request finds out who else has a new session's id.
     unclaimed = [key.session_id for key, log in logs if not log.number and key.session_id]
     columns = "SELECT session_id, parent_session_id, project, options FROM sessions"

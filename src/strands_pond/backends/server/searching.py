@@ -7,7 +7,7 @@ from typing import Any
 
 from ... import clock
 from ...errors import UnsupportedError
-from ...log import INHERITED, Key, Reader
+from ...log import Key, Reader
 from ...text.query import parse
 from ...text.words import tokenize, words
 from ..base import Found, Search
@@ -17,10 +17,12 @@ from .logs import ServerLog
 
 _RANK_DAMPING = 60
 
+_OpenLogs = Callable[[set[Key]], AbstractContextManager[dict[Key, ServerLog]]]
+
 
 def search(
     client: Client,
-    open_log: Callable[[Key], AbstractContextManager[ServerLog]],
+    open_logs: _OpenLogs,
     reader: Reader,
     wanted: Search,
     only: str | None,
@@ -30,7 +32,7 @@ def search(
         raise UnsupportedError("A pond server searches only what was said. The embedded store and S3 search tools too.")
     for limit in dict.fromkeys((min(2 * wanted.limit, wire.MAX_HITS), wire.MAX_HITS)):
         scores, has_more = _ask(client, wanted, only, limit)
-        found = _confirm(client, open_log, reader, wanted, scores)
+        found = _confirm(client, open_logs, reader, wanted, scores)
         if len(found) >= wanted.limit or not has_more:
             break
     return found
@@ -59,7 +61,7 @@ def _ask(client: Client, wanted: Search, only: str | None, limit: int) -> tuple[
 
 def _confirm(
     client: Client,
-    open_log: Callable[[Key], AbstractContextManager[ServerLog]],
+    open_logs: _OpenLogs,
     reader: Reader,
     wanted: Search,
     scores: dict[tuple[str, str], float],
@@ -74,22 +76,22 @@ def _confirm(
     is_strict = wanted.mode == "keyword" and query.exact and not query.otherwise and len(words(wanted.text)) > 1
     phrase = next(iter(query.terms)) if is_strict else ""
 
+    hits = [
+        (key, message_id, score)
+        for (session_id, message_id), score in sorted(scores.items(), key=lambda item: -item[1])
+        if (key := keys.get(session_id.partition("/")[0]))
+        and wanted.project in (None, key.project)
+        and wanted.session_id in (None, key.session_id)
+    ]
     found: list[Found] = []
-    by_session: dict[Key, dict[str, Found]] = {}
-    for (session_id, message_id), score in sorted(scores.items(), key=lambda item: -item[1]):
-        key = keys.get(session_id.partition("/")[0])
-        if len(found) == wanted.limit or key is None or wanted.project not in (None, key.project):
-            continue
-        if key not in by_session:
-            with open_log(key) as log:
-                records = (
-                    {hit: log.published(hit) for other, hit in scores if other == session_id} if log.current else {}
-                )
-                by_session[key] = {hit: Found(log.head, record, 0) for hit, record in records.items() if record}
-        match = by_session[key].get(message_id)
-        if match is None or match.record.marks & INHERITED or wanted.session_id not in (None, key.session_id):
-            continue
-        message = reader(match.head.format, match.record)
-        if message and message.text and (not phrase or phrase in tokenize(message.text)[0]):
-            found.append(match._replace(score=score))
+    # Nearly every hit holds, so only as many sessions are read at a time as there are hits still wanted.
+    while hits and (needed := wanted.limit - len(found)):
+        batch, hits = hits[:needed], hits[needed:]
+        with open_logs({key for key, _, _ in batch}) as held:
+            for key, message_id, score in batch:
+                record = held[key].published(message_id) if held[key].current else None
+                message = reader(held[key].head.format, record) if record else None
+                is_said = message and message.text and not message.inherited
+                if record and message and is_said and (not phrase or phrase in tokenize(message.text)[0]):
+                    found.append(Found(held[key].head, record, score))
     return found
