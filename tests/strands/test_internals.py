@@ -4,14 +4,19 @@ import asyncio
 import re
 from pathlib import Path
 
+from strands.context_manager import Offload
+from strands.hooks import MessageAddedEvent
 from strands.session import RepositorySessionManager, SnapshotSessionManager
 from strands.storage import InMemoryStorage, LocalFileStorage
 
 import strands_pond
 from strands_pond import PondRepository
+from strands_pond.formats.strands.messages import has_placeholder
 from strands_pond.strands import internals
 
 from ..support.agents import agent_on
+
+CUT_REPLIES = Offload.truncate("assistant_text", {"preview_tokens": 20}).when(block_threshold=50)
 
 
 def test_the_calling_manager_and_its_agent_can_be_seen(pond):
@@ -48,11 +53,27 @@ def test_only_an_archive_in_memory_is_volatile(tmp_path):
     asyncio.run(archive.load_snapshot({"a_0": {"text": "kept"}}))
 
     assert (asyncio.run(archive.list()), asyncio.run(archive.retrieve("a_0"))) == (["a_0"], {"text": "kept"})
+    assert asyncio.run(internals.archived_bytes(archive, "a_0")) == b'{"text": "kept"}'
+    asyncio.run(archive.redact_message(message := {"content": [], "tracking_id": "a"}, archive.owner_ids_of(message)))
+    assert asyncio.run(archive.list()) == []
     assert internals.volatile_archive(agent_on(None)) is None
     assert (
         internals.volatile_archive(agent_on(None, context_manager="auto", storage=LocalFileStorage(str(tmp_path))))
         is None
     )
+
+
+def test_a_callback_can_go_between_the_applications_hooks_and_the_context_manager():
+    seen = []
+
+    def hook(event: MessageAddedEvent):
+        seen.append("hook")
+
+    agent = agent_on(None, "word " * 9000, hooks=[hook], context_manager={"strategies": [CUT_REPLIES]})
+    internals.before_context_manager(agent, lambda message: seen.append(has_placeholder(message)))
+    agent("Go")
+
+    assert seen == ["hook", False] * 2 and has_placeholder(agent.messages[-1])
 
 
 def test_a_namespace_replaces_the_managers_own():

@@ -18,6 +18,7 @@ from strands.agent.conversation_manager import (
 )
 from strands.bidi import BidiAgent
 from strands.bidi.models.model import BidiModel
+from strands.hooks import MessageAddedEvent
 
 from strands_pond import InvalidInputError, PondSessionManager
 from strands_pond.testing import REDACTED, Call, Redact
@@ -270,3 +271,41 @@ def test_one_manager_takes_each_agent_id_once(pond):
 def test_it_imports_nothing_deprecated():
     code = "import sys, strands_pond.strands.manager; assert 'strands_pond.strands.repository' not in sys.modules"
     assert subprocess.run([sys.executable, "-W", "error:::strands_pond", "-c", code]).returncode == 0
+
+
+def test_a_message_that_a_hook_replaces_by_a_copy_is_saved_once(start, pond, sqlite_store):
+    def scrub(event: MessageAddedEvent):
+        if event.message["role"] == "user":
+            event.agent.messages[-1] = {**event.message, "content": [{"text": "scrubbed"}]}
+
+    start(hooks=[scrub])("swordfish")
+
+    assert texts(pond.history("chat")) == ["scrubbed", "ok"]
+    assert b"swordfish" not in sqlite_store.raw()
+
+
+def test_messages_that_a_snapshot_brings_back_are_not_said_again(start, pond):
+    agent = start("a", "b", "c", "d")
+    agent("1")
+    early = agent.take_snapshot(preset="session")
+    agent("2")
+    late = agent.take_snapshot(preset="session")
+    agent.load_snapshot(early)
+    agent("3")
+    agent.load_snapshot(late)
+    agent("4")
+
+    assert texts(agent.messages) == ["1", "a", "2", "b", "4", "d"] and start().messages == agent.messages
+    assert texts(pond.history("chat")) == ["1", "a", "2", "b", "3", "c", "4", "d"]
+
+
+def test_losing_a_race_does_not_undo_a_redaction(start, pond, sqlite_store):
+    def overtaken(messages):
+        start("theirs", context_manager="auto")("another tab")
+        return Redact()
+
+    with pytest.raises(Exception, match="Another writer"):
+        start(overtaken, context_manager="auto")("my password is swordfish")
+
+    assert texts(pond.history("chat")) == [REDACTED, "another tab", "theirs"]
+    assert b"swordfish" not in sqlite_store.raw()

@@ -3,10 +3,10 @@ from asyncio import run
 import pytest
 from strands.memory import MemoryManager
 
-from strands_pond import InvalidInputError, PondMemoryStore
+from strands_pond import InvalidInputError, PondMemoryStore, PondSessionManager
 from strands_pond.testing import Call
 
-from ..support.agents import agent_on, chat
+from ..support.agents import agent_on, chat, said
 
 
 @pytest.fixture
@@ -71,3 +71,11 @@ def test_the_current_session_can_be_left_out(pond):
 def test_it_needs_a_project(pond, options):
     with pytest.raises(InvalidInputError, match="project"):
         PondMemoryStore(pond, **options)
+
+
+def test_a_long_excluded_session_does_not_crowd_out_the_others(pond):
+    chat(pond, "earlier", "I once saw a heron by the old mill on the river", "Lovely.")
+    agent_on(PondSessionManager("now", pond), messages=[said("user", "heron") for _ in range(200)])
+
+    found = run(PondMemoryStore(pond, project="default", exclude_session="now").search("heron"))
+    assert [entry.metadata["session_id"] for entry in found] == ["earlier"]

@@ -137,6 +137,18 @@ def test_unchanged_content_is_stored_once(pond, sqlite_store):
     assert len(sqlite_store.raw()) < 1_500_000
 
 
+def test_an_archive_inside_snapshots_is_stored_once(pond, sqlite_store):
+    manager = SnapshotSessionManager("chat", storage=(storage := Witness(pond)), snapshot_trigger=lambda **_: True)
+    agent = agent_on(manager, context_manager="auto")
+    agent([{"text": "Look"}, {"image": {"format": "png", "source": {"bytes": os.urandom(2**18)}}}])
+    for number in range(10):
+        agent(f"turn {number}")
+
+    storage.assert_exact(pond)
+    pond.close()
+    assert len(sqlite_store.raw()) < 1_000_000
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -199,3 +211,17 @@ def test_erasing_a_session_takes_its_offloaded_results(own_store):
     with pytest.raises(ErasedError) as error:
         agent("Again")
     assert isinstance(error.value, StorageError)
+
+
+def test_a_redaction_reaches_a_retried_prompt_and_a_branch(pond, sqlite_store):
+    prompt = said("user", "my password is swordfish")
+    agent = snapshot_agent(PondStorage(pond), "a", "b", "c", Redact())
+    agent([prompt]), agent([prompt])
+    branch = pond.resume("chat", to="strands", before="default:3")
+    del agent.messages[:2]
+    agent()
+    agent()
+
+    assert texts(pond.history("chat"))[:4] == [REDACTED, "a", REDACTED, "b"]
+    assert texts(pond.history(branch.session_id))[::2] == [REDACTED, REDACTED]
+    assert b"swordfish" not in sqlite_store.raw()

@@ -12,7 +12,7 @@ from ..journal import Journal
 from ..limits import MAX_POSITION, check_id
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, all_records, value_of
 from ..scope import Scope
-from . import erasing
+from . import erasing, lineage
 
 
 class Values:
@@ -25,15 +25,20 @@ class Values:
             raise InvalidInputError(f"The data for {name!r} must be bytes, not {type(data).__name__}.")
         key, to = self.place(name)
         runs = snapshots.split(bytes(data)) if to.agent_id else None
+        redacted: dict[str, str] = {}
 
         with self._journal.memo((key, to.agent_id), Positions) as positions:
 
             def plan(view: View | None) -> Change | None:
                 draft = Draft(view and agent.check_source(view), name, to)
                 draft.put(bytes(data) if runs is None else draft.snapshot(runs, positions))
+                redacted.update(draft.redacted_texts())
                 return draft.change()
 
-            return self._journal.write(key, plan)
+            head = self._journal.write(key, plan)
+        if head and redacted:
+            lineage.carry_redaction(self._journal, head, redacted)
+        return head
 
     def read(self, name: str) -> bytes | None:
         key, to = self.place(name)
@@ -95,8 +100,8 @@ class Values:
 
     def _sessions_under(self, prefix: str) -> set[str]:
         """The sessions that may hold a key with this prefix."""
-        if to := route(prefix):
-            return {to.session_id}
+        if routes := [to for key in (prefix, f"{prefix}/snapshots/") if (to := route(key))]:
+            return {to.session_id for to in routes}
         first, slash, rest = prefix.partition("/")
         starts = {first + slash, f"/{first}"}
         if first in ("session", "context"):
@@ -105,6 +110,17 @@ class Values:
             starts = {""}
         heads = (self._journal.backend.heads(Listing(self._project, slots.SOURCE, start or None)) for start in starts)
         return {LOOSE} | {head.key.session_id for group in heads for head in group}
+
+
+def remove_offloaded(journal: Journal, project: str, call_ids: set[str]) -> None:
+    """Remove the results of these tool calls that Strands put under `offloader/<call id>_<n>`."""
+
+    def plan(view: View | None) -> Change | None:
+        names = view.names(MAIN, slots.STORAGE) if view else []
+        records = [Record(MAIN, name, REMOVED) for name in names if slots.offloaded_call(name) in call_ids]
+        return Change(records, purge=True) if records else None
+
+    journal.write(Key(project, LOOSE), plan)
 
 
 def _read(view: View, name: str, to: Route) -> bytes | None:

@@ -1,12 +1,13 @@
 """One agent's hold on its stream. It is what turns a second writer into a conflict."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..errors import ConflictError, ErasedError
 from ..formats.strands import agent, slots
 from ..journal import Journal
 from ..log import REDACTED, Change, Key, Record, View
-from ..operations import lineage
+from ..operations import lineage, values
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -20,20 +21,20 @@ class Cursor:
     """
 
     def __init__(
-        self, journal: Journal, key: Key, stream: str, view: View | None, values: Sequence[str] = AGENT_VALUES
+        self, journal: Journal, key: Key, stream: str, view: View | None, watched: Sequence[str] = AGENT_VALUES
     ) -> None:
         self._journal = journal
         self.key = key
         self._stream = stream
-        self._values = values
+        self._values = watched
         self._epoch = view.head.epoch if view else None
         self._version = view.head.version if view else 0
         self.end = view.end(stream) if view else 0
         self._lost = False
-
-    def check(self) -> None:
-        if self._lost:
-            raise self.conflict()
+        self._owed: deque[tuple[Build, bool]] = deque()
+        # What a redaction has yet to take out of other sessions, and out of offloaded tool results.
+        self._redacted_texts: dict[str, str] = {}
+        self._redacted_calls: set[str] = set()
 
     def conflict(self) -> ConflictError:
         self._lost = True
@@ -43,10 +44,30 @@ class Cursor:
         )
 
     def write(self, build: Build, even_if_behind: bool = False) -> None:
-        self.check()
+        """Write once. If it fails, the caller decides whether to try again."""
+        self.flush()
+        self._commit(build, even_if_behind)
+
+    def owe(self, build: Build, even_if_behind: bool = False) -> None:
+        """Leave a write to `flush`. An agent carries on after a failure, and never says the same thing again."""
+        if not self._lost:
+            self._owed.append((build, even_if_behind))
+
+    def flush(self) -> None:
+        """Make the writes that are owed, in order. One that fails is still owed."""
+        if self._lost:
+            raise self.conflict()
+        while self._owed:
+            self._commit(*self._owed[0])
+            self._owed.popleft()
+
+    def insist(self, build: Build) -> None:
+        """Write even after a conflict. It is for a redaction, which losing a race must not undo."""
+        self._commit(build, even_if_behind=True)
+
+    def _commit(self, build: Build, even_if_behind: bool) -> None:
         records: Sequence[Record] = ()
         is_behind = False
-        redacted: dict[str, str] = {}
 
         def plan(view: View | None) -> Change | None:
             nonlocal records, is_behind
@@ -58,27 +79,39 @@ class Cursor:
                 # It may be this very write, whose answer was lost.
                 if not all(_is_stored(view, record) for record in records):
                     raise self.conflict()
+                is_behind = self._is_behind(view, records)
                 return None
             purge = any(record.marks & REDACTED for record in records)
-            if purge and view and view.head.info.children:
-                redacted.update(agent.redacted_texts(view, records))
+            if purge and view:
+                self._redacted_calls |= agent.redacted_calls(records)
+                self._redacted_texts |= agent.redacted_texts(view, records) if view.head.info.children else {}
             return Change(records, None if view else agent.new_info(), purge=purge) if records else None
 
-        head = self._journal.write(self.key, plan)
-        if head:
+        if head := self._journal.write(self.key, plan):
             self._epoch = head.epoch
             self._version = self._version if is_behind else head.version
-            for record in records:
-                if isinstance(record.slot, int) and record.slot >= self.end:
-                    self.end = record.slot + 1
-            if redacted:
-                lineage.carry_redaction(self._journal, head, redacted)
+            self.end = self._end_after(records)
+            if self._redacted_texts:
+                lineage.carry_redaction(self._journal, head, self._redacted_texts)
+                self._redacted_texts = {}
+            if self._redacted_calls:
+                values.remove_offloaded(self._journal, self.key.project, self._redacted_calls)
+                self._redacted_calls = set()
 
-    def _is_behind(self, view: View) -> bool:
+    def _is_behind(self, view: View, own: Sequence[Record] = ()) -> bool:
+        """Whether the stream has changed, by more than these records."""
         if view.head.version == self._version:
             return False
-        values = (view.get(self._stream, name) for name in self._values)
-        return view.end(self._stream) != self.end or any(value and value.seq > self._version for value in values)
+        written = {record.slot for record in own}
+        stored = (view.get(self._stream, name) for name in self._values if name not in written)
+        return view.end(self._stream) != self._end_after(own) or any(v and v.seq > self._version for v in stored)
+
+    def _end_after(self, records: Sequence[Record]) -> int:
+        end = self.end
+        for record in records:
+            if isinstance(record.slot, int) and record.slot >= end:
+                end = record.slot + 1
+        return end
 
 
 def _is_stored(view: View, record: Record) -> bool:

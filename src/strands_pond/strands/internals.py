@@ -2,13 +2,16 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from strands.hooks import MessageAddedEvent
 from strands.storage import Storage
 from strands.storage.storage import _NamespacedStorage
 
 _BLOCKING_CALLS = "strands._async"
+_CONTEXT_MANAGER = "strands._context_manager."
 _REPOSITORY_MANAGER = "strands.session.repository_session_manager"
 
 
@@ -38,11 +41,34 @@ def state_version(agent: Any) -> tuple[Any, int]:
     return agent.state, agent.state._get_version()
 
 
-def volatile_archive(agent: Any) -> Any:
-    """The context manager's archive, if it is kept only in memory and so has to be saved with the session."""
+def before_context_manager(agent: Any, callback: Callable[[Any], None]) -> None:
+    """Call back with each new message just before the context manager, if there is one, may cut it down.
+
+    No public order falls between the application's hooks, which may scrub the message, and the context manager's.
+    """
+    entries = agent.hooks._registered_callbacks.get(MessageAddedEvent, [])
+    for index, entry in enumerate(entries):
+        if (getattr(entry.callback, "__module__", None) or "").startswith(_CONTEXT_MANAGER):
+            entries.insert(index, replace(entry, callback=lambda event: callback(event.message)))
+            return
+
+
+def archive_of(agent: Any) -> Any:
+    """The archive of the agent's context manager, if it has one."""
     manager = getattr(agent, "context_manager", None)
-    archive = manager._archive_for(agent) if manager else None
+    return manager._archive_for(agent) if manager else None
+
+
+def volatile_archive(agent: Any) -> Any:
+    """The archive, if it is kept only in memory and so has to be saved with the session."""
+    archive = archive_of(agent)
     return archive if archive is not None and not archive.is_durable else None
+
+
+async def archived_bytes(archive: Any, key: str) -> bytes | None:
+    """An entry of the archive as it is kept. The public way parses it, which costs as much as the entry is long."""
+    data: bytes | None = await archive._storage.read(key)
+    return data
 
 
 def namespaced(storage: Storage, prefix: str) -> Storage:

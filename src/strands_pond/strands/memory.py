@@ -89,10 +89,10 @@ class PondMemoryStore(Seam):
         entries: list[MemoryEntry] = []
         shown: set[tuple[str, str]] = set()
         # More than are needed, since a hit's neighbours are often hits too.
-        for hit in self.pond.search(query, 3 * limit + (_MOST_RESULTS if self._exclude else 0), self._mode):
+        for hit in self._hits(query, 3 * limit):
             if len(entries) == limit:
                 break
-            if hit.session_id == self._exclude or (hit.session_id, hit.message_id) in shown:
+            if (hit.session_id, hit.message_id) in shown:
                 continue
             with self._scope.backend.read(self._scope.key(hit.session_id)) as view:
                 around = _around(view, hit) if view else []
@@ -100,6 +100,16 @@ class PondMemoryStore(Seam):
                 shown.update((hit.session_id, message.id) for message in around)
                 entries.append(self._entry(hit, around, query))
         return entries
+
+    def _hits(self, query: str, wanted: int) -> list[Hit]:
+        """The best hits outside the excluded session, which may have any number of better ones."""
+        asked = wanted + (_MOST_RESULTS if self._exclude else 0)
+        while True:
+            found = self.pond.search(query, asked, self._mode)
+            hits = [hit for hit in found if hit.session_id != self._exclude]
+            if len(hits) >= wanted or len(found) < asked:
+                return hits
+            asked *= 4
 
     def _entry(self, hit: Hit, around: list[Message], query: str) -> MemoryEntry:
         when = f"{hit.created_at:%Y-%m-%d %H:%M} UTC"

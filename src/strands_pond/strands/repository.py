@@ -1,12 +1,7 @@
 """Strands' `SessionRepository`."""
 
-import threading
-from collections.abc import MutableMapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-from cachetools import LRUCache
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.session.session_repository import SessionRepository
 from strands.types.exceptions import SessionException
@@ -15,13 +10,13 @@ from strands.types.session import Session, SessionAgent, SessionMessage, Session
 from .. import clock, codec
 from ..errors import ConflictError, NotFoundError
 from ..formats.strands import agent, slots
-from ..formats.strands.messages import extends
 from ..limits import check_count, check_id
 from ..log import EDITED, MAIN, REDACTED, Change, Key, Record, View, existing, value_of
 from ..pond import PondLike
 from ..scope import DEFAULT_PROJECT
 from ..seam import UNSET, Seam, raising
 from .cursor import Cursor
+from .holds import AgentHold, Holds
 from .internals import calling_manager
 from .teams import Team
 
@@ -29,21 +24,6 @@ if TYPE_CHECKING:
     from strands.multiagent import MultiAgentBase
 
 _session_errors = raising(SessionException)
-
-_DIRECT_HOLDS = 10_000
-
-
-@dataclass
-class _Hold:
-    """What one caller has loaded of one agent."""
-
-    cursor: Cursor
-    state: bytes = b""
-    internals: bytes = b""
-    """As last read or written, less the times."""
-    created_at: str = ""
-    last: tuple[int, Any] | None = None
-    """The latest message, and its position."""
 
 
 class PondRepository(Seam, SessionRepository):
@@ -56,9 +36,7 @@ class PondRepository(Seam, SessionRepository):
 
     def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
         _session_errors(super().__init__)(pond, project, DEFAULT_PROJECT)
-        self._by_manager: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
-        self._direct: LRUCache[Any, Any] = LRUCache(_DIRECT_HOLDS)
-        self._lock = threading.Lock()
+        self._holds = Holds()
 
     @_session_errors
     def create_session(self, session: Session, **kwargs: Any) -> Session:
@@ -90,9 +68,9 @@ class PondRepository(Seam, SessionRepository):
     def create_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
         key, agent_id = self._place(session_id, session_agent.agent_id)
         # A cursor that has seen nothing conflicts with an agent that exists.
-        hold = _Hold(Cursor(self._journal, key, agent_id, None))
-        self._set((session_id, agent_id), hold)
-        self._save_agent(hold, session_agent)
+        hold = AgentHold(Cursor(self._journal, key, agent_id, None), agent_id)
+        self._holds.set((session_id, agent_id), hold)
+        hold.save(session_agent)
 
     @_session_errors
     def read_agent(self, session_id: str, agent_id: str, **kwargs: Any) -> SessionAgent | None:
@@ -112,43 +90,16 @@ class PondRepository(Seam, SessionRepository):
             manager = getattr(calling_manager().get("agent"), "conversation_manager", None)
             manager_state = (manager or SlidingWindowConversationManager()).get_state()
         loaded = SessionAgent(agent_id, saved.state, manager_state, internals, created_at, updated_at)
-        self._set((session_id, agent_id), _Hold(cursor, *_bodies(loaded), created_at))
+        self._holds.set((session_id, agent_id), AgentHold(cursor, agent_id, loaded))
         return loaded
 
     @_session_errors
     def update_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
-        self._save_agent(self._hold(session_id, session_agent.agent_id)[0], session_agent)
+        self._hold(session_id, session_agent.agent_id).save(session_agent)
 
     @_session_errors
     def create_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
-        hold, is_managed = self._hold(session_id, agent_id)
-        cursor = hold.cursor
-        wanted = check_count(session_message.message_id, "message id")
-        message = session_message.to_message()
-        marks = 0 if session_message.redact_message is None else REDACTED
-        record = slots.entry(agent_id, wanted, message, session_message.created_at, session_message.updated_at, marks)
-
-        def build(view: View | None) -> Sequence[Record]:
-            assert view is not None
-            record.slot = wanted
-            if is_managed and hold.last and extends(message, hold.last[1]):
-                record.slot = hold.last[0]
-                return [record]
-            if is_managed and wanted == cursor.end:
-                return [record]
-            if stored := view.get(agent_id, wanted):
-                if stored.body == record.body or (not is_managed and slots.message_in(stored) == message):
-                    return []
-                if not is_managed:
-                    raise cursor.conflict()
-            if is_managed:
-                # After an empty restore the manager counts from 0 again. It counts on from where this is put.
-                record.slot = max(wanted, cursor.end)
-            return [record, *agent.gap_records(view, agent_id, record.position)]
-
-        cursor.write(build, even_if_behind=not is_managed)
-        session_message.message_id = record.position
-        hold.last = (record.position, message)
+        self._hold(session_id, agent_id).add(session_message)
 
     @_session_errors
     def read_message(self, session_id: str, agent_id: str, message_id: int, **kwargs: Any) -> SessionMessage | None:
@@ -159,21 +110,7 @@ class PondRepository(Seam, SessionRepository):
 
     @_session_errors
     def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
-        hold, _ = self._hold(session_id, agent_id)
-        position = check_count(session_message.message_id, "message id")
-        replacement: Any = session_message.to_message()
-
-        def build(view: View | None) -> Sequence[Record]:
-            if view is None or not (stored := view.get(agent_id, position)):
-                raise NotFoundError(f"Agent {agent_id!r} of session {session_id!r} has no message {position}.")
-            if session_message.redact_message is not None:
-                return agent.redactions(view, agent_id, [position], replacement)
-            created_at = codec.decode(stored.body)[1]
-            return [
-                slots.entry(agent_id, position, replacement, created_at, session_message.updated_at, REDACTED | EDITED)
-            ]
-
-        hold.cursor.write(build, even_if_behind=True)
+        self._hold(session_id, agent_id).replace(session_message)
 
     @_session_errors
     def list_messages(
@@ -193,7 +130,7 @@ class PondRepository(Seam, SessionRepository):
                 messages = _session_messages(records)
             else:
                 raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
-        if is_restore and messages and (hold := self._get((session_id, agent_id))[0]):
+        if is_restore and messages and (hold := self._holds.get((session_id, agent_id))):
             hold.last = (messages[-1].message_id, messages[-1].to_message())
         return messages
 
@@ -201,7 +138,7 @@ class PondRepository(Seam, SessionRepository):
     def create_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
         key = self._scope.key(session_id)
         team = Team(self._journal, key, multi_agent.id, load=False)
-        self._set((key, MAIN, multi_agent.id), team)
+        self._holds.set((key, MAIN, multi_agent.id), team)
         team.save(multi_agent.serialize_state())
 
     @_session_errors
@@ -210,67 +147,24 @@ class PondRepository(Seam, SessionRepository):
         team = Team(self._journal, key, multi_agent_id)
         state: dict[str, Any] | None = team.state
         if state is not None:
-            self._set((key, MAIN, multi_agent_id), team)
+            self._holds.set((key, MAIN, multi_agent_id), team)
         return state
 
     @_session_errors
     def update_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
         name = (self._scope.key(session_id), MAIN, multi_agent.id)
-        if self._get(name)[0] is None and self.read_multi_agent(session_id, multi_agent.id) is None:
+        if self._holds.get(name) is None and self.read_multi_agent(session_id, multi_agent.id) is None:
             raise NotFoundError(f"Session {session_id!r} has no multi-agent state {multi_agent.id!r}.")
-        self._get(name)[0].save(multi_agent.serialize_state())
+        self._holds.get(name).save(multi_agent.serialize_state())
 
     def _place(self, session_id: str, agent_id: str) -> tuple[Key, str]:
         return self._scope.key(session_id), check_id(agent_id, "agent id")
 
-    def _hold(self, session_id: str, agent_id: str) -> tuple[_Hold, bool]:
-        """The caller's hold on an agent, and whether the caller is a manager."""
-        hold, is_managed = self._get((session_id, agent_id))
+    def _hold(self, session_id: str, agent_id: str) -> AgentHold:
+        hold: AgentHold | None = self._holds.get((session_id, agent_id))
         if hold is None and self.read_agent(session_id, agent_id) is None:
             raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
-        return hold or self._get((session_id, agent_id))[0], is_managed
-
-    def _get(self, name: tuple[Any, ...]) -> tuple[Any, bool]:
-        holds = self._holds()
-        with self._lock:
-            return holds.get(name), holds is not self._direct
-
-    def _set(self, name: tuple[Any, ...], hold: _Hold | Team) -> None:
-        holds = self._holds()
-        with self._lock:
-            holds[name] = hold
-
-    def _holds(self) -> MutableMapping[Any, Any]:
-        """Each manager has holds of its own, for as long as it lives. All other callers share one set."""
-        manager = calling_manager().get("self")
-        return self._direct if manager is None else self._by_manager.setdefault(manager, {})
-
-    @staticmethod
-    def _save_agent(hold: _Hold, saved: SessionAgent) -> None:
-        hold.cursor.check()
-        state, internals = _bodies(saved)
-        if (state, internals) == (hold.state, hold.internals):
-            return
-        created_at = hold.created_at or saved.created_at
-        timed = agent.counted_internals(
-            saved.conversation_manager_state, saved._internal_state, created_at, saved.updated_at
-        )
-        records = [
-            Record(saved.agent_id, slots.INTERNALS, codec.encode(timed)),
-            Record(saved.agent_id, slots.STATE, state),
-        ]
-
-        def build(view: View | None) -> Sequence[Record]:
-            is_stored = state == hold.state and view is not None and view.get(saved.agent_id, slots.STATE)
-            return records[:1] if is_stored else records
-
-        hold.cursor.write(build)
-        hold.state, hold.internals, hold.created_at = state, internals, created_at
-
-
-def _bodies(saved: SessionAgent) -> tuple[bytes, bytes]:
-    internals = {**saved._internal_state, agent.MANAGER_STATE: saved.conversation_manager_state}
-    return codec.encode(saved.state, "agent.state"), codec.encode(internals, "agent")
+        return hold or self._hold(session_id, agent_id)
 
 
 def _session_messages(records: list[Any]) -> list[SessionMessage]:

@@ -6,67 +6,121 @@ from typing import Any
 from strands import Agent, Snapshot
 
 from .. import codec
+from ..errors import ConflictError
 from ..formats.fields import Json
 from ..formats.strands import agent as layout
 from ..formats.strands import slots
+from ..formats.strands.drafts import Positions, identity_of
+from ..formats.strands.messages import uncut
 from ..journal import Journal
 from ..limits import check_id
-from ..log import REDACTED, REMOVED, Key, Record, View, value_of
+from ..log import REDACTED, Key, Record, View
+from . import archive
 from .cursor import Cursor
-from .internals import state_version, volatile_archive
+from .internals import archive_of, before_context_manager, state_version, volatile_archive
 from .pairs import mend_pairs
-from .window import Step, Window
-from .workers import finish
+from .window import Step, Window, counterpart, shadow_of
 
 
 class AgentSaver:
     def __init__(self, journal: Journal, key: Key, agent: Any) -> None:
         """Restore the agent, if it was saved."""
         self._id = check_id(agent.agent_id, "agent id")
+        self._journal = journal
         self._lock = threading.Lock()
         self._window = Window(self._id)
         self._saved: dict[str, bytes] = {}
-        self._archived: dict[str, str] = {}
+        self._archived: archive.Entries = {}
         self._state_version: tuple[Any, int] | None = None
+        self._arrived: tuple[Any, list[Any]] = (None, [])
+        """The latest message, and its blocks before the context manager saw it."""
+        before_context_manager(agent, self._note_arrival)
         with journal.backend.read(key) as view:
             saved = layout.load(view, self._id) if view else None
             self._cursor = Cursor(journal, key, self._id, view)
+            self._end = self._cursor.end
             if view and saved:
                 self._restore(view, saved, agent)
         if not saved and (agent.messages or agent.state.get()):
             self.save(agent)
 
-    def save(self, agent: Any, announced: Any = None, redacted: Any = None, thorough: bool = False) -> None:
+    def save(self, agent: Any, announced: Any = None, thorough: bool = False) -> None:
         """Write what has changed, in one commit. With `thorough`, look for changes that leave no cheap trace too."""
         with self._lock:
-            self._cursor.check()
-            messages = list(agent.messages)
-            step = self._window.following(messages, self._cursor.end, announced or redacted)
-            if announced is not None and not any(message is announced for message in reversed(messages)):
-                step.add_to_history(announced)
-            version = state_version(agent)
-            values = self._changed_values(agent, step, with_state=version != self._state_version)
-            archived, archive_records = self._changed_archive(agent, thorough or redacted is not None)
-            records = step.records + [Record(self._id, name, body) for name, body in values.items()] + archive_records
-
-            if records or step.rewritten or redacted is not None:
-                self._cursor.write(lambda view: records + self._rewrites(view, step, redacted) if view else records)
-            self._window, self._state_version, self._archived = step.window, version, archived
-            self._saved.update(values)
+            step, records = self._changes(agent, announced, thorough)
+            if records or step.rewritten:
+                self._cursor.owe(lambda view: records + self._rewrites(view, step))
+            self._cursor.flush()
 
     def redact(self, agent: Any, replacement: Any) -> None:
         """The SDK passes the agent's own message, already changed. Any other replaces the one it stands for."""
-        if not any(message is replacement for message in agent.messages):
-            same_role = [message for message in agent.messages if message["role"] == replacement["role"]]
-            tracked = [
-                m
-                for m in same_role
-                if replacement.get("tracking_id") and m.get("tracking_id") == replacement["tracking_id"]
-            ]
-            for message in tracked or ([] if replacement.get("tracking_id") else same_role[-1:]):
+        own = counterpart(replacement, agent.messages)
+        if own is None and not replacement.get("tracking_id"):
+            own = next((other for other in reversed(agent.messages) if other["role"] == replacement["role"]), None)
+        with self._lock:
+            merged = self._window.merged_into(own, agent.messages) if own else []
+            redacted = [own or replacement, *merged]
+            for message in redacted:
                 message["content"] = replacement["content"]
-                replacement = message
-        self.save(agent, redacted=replacement)
+            self._save_redacted(agent, own, redacted)
+
+    def _save_redacted(self, agent: Any, own: Any, redacted: list[Any]) -> None:
+        places = [(self._window.positions_of(message), shadow_of(message)) for message in redacted]
+        archived = {slots.ARCHIVE + key for key in self._archived}
+
+        def redactions(view: View | None) -> list[Record]:
+            # Past the cursor's end, a position is another writer's or not yet written.
+            known = [([at for at in positions if at < self._cursor.end], message) for positions, message in places]
+            return [record for place in known for record in layout.redactions(view, self._id, *place)] if view else []
+
+        try:
+            if held := archive_of(agent):
+                archive.redact(held, redacted[1:])
+            step, records = self._changes(agent, own, thorough=True)
+        except Exception:
+            # The next save would take the change for an edit, and leave the original in the history.
+            self._cursor.owe(redactions)
+            raise
+        for position in step.window.positions_of(own):
+            step.rewritten.pop(position, None)
+            places[0][0].append(position)
+        self._cursor.owe(lambda view: records + self._rewrites(view, step) + redactions(view))
+        try:
+            self._cursor.flush()
+        except ConflictError:
+            copies = [record for record in records if record.slot in archived]
+            self._cursor.insist(lambda view: copies + redactions(view))
+            raise
+
+    def _changes(self, agent: Any, announced: Any, thorough: bool) -> tuple[Step, list[Record]]:
+        """What has changed, which from now on counts as saved. If any of it cannot be stored, none of it does."""
+        messages = list(agent.messages)
+        own = announced and counterpart(announced, messages)
+        blocks = self._arrived[1] if self._arrived[0] is own else []
+        step = self._window.following(messages, self._end, own, blocks, self._recall)
+        if announced and not own:
+            step.add_to_history(announced)
+        version = state_version(agent)
+        values = self._changed_values(agent, step, with_state=version != self._state_version)
+        records = step.records + [Record(self._id, name, body) for name, body in values.items()]
+        if volatile := volatile_archive(agent):
+            self._archived, changes = archive.changes(volatile, self._id, self._archived, thorough)
+            records += changes
+        self._window, self._end, self._state_version = step.window, step.end, version
+        self._saved.update(values)
+        return step, records
+
+    def _note_arrival(self, message: Any) -> None:
+        self._arrived = (message, list(message["content"]))
+
+    def _recall(self, message: Any) -> list[layout.Placed]:
+        if not (self._end and slots.is_message(message) and message.get("tracking_id")):
+            return []
+        key = self._cursor.key
+        with self._journal.memo((key, self._id), Positions) as positions, self._journal.backend.read(key) as view:
+            positions.catch_up(view, self._id)
+            own = (position for position in positions.get(identity_of(message), ()) if position < self._cursor.end)
+            return layout.as_placed([record for at in own if view and (record := view.get(self._id, at))])
 
     def _restore(self, view: View, saved: layout.SavedAgent, agent: Any) -> None:
         fields = {name: saved.internals[name] for name in layout.INTERNAL_FIELDS if name in saved.internals}
@@ -89,11 +143,8 @@ class AgentSaver:
         for name in (slots.STATE, slots.INTERNALS, slots.WINDOW):
             if record := view.get(self._id, name):
                 self._saved[name] = record.body
-        if archive := volatile_archive(agent):
-            names = view.names(self._id, slots.ARCHIVE)
-            entries = {name.removeprefix(slots.ARCHIVE): value_of(view, self._id, name) for name in names}
-            self._archived = {key: codec.digest(codec.encode(value)) for key, value in entries.items()}
-            finish(archive.load_snapshot({**saved.archive, **entries}))
+        if volatile := volatile_archive(agent):
+            self._archived = archive.restore(volatile, view, self._id, saved.archive)
 
     def _changed_values(self, agent: Any, step: Step, with_state: bool) -> dict[str, bytes]:
         internals: Json = (
@@ -108,32 +159,12 @@ class AgentSaver:
             bodies[slots.STATE] = codec.encode(agent.state.get(), "agent.state")
         return {name: body for name, body in bodies.items() if body != self._saved.get(name)}
 
-    def _changed_archive(self, agent: Any, thorough: bool) -> tuple[dict[str, str], list[Record]]:
-        if not (archive := volatile_archive(agent)):
-            return self._archived, []
-
-        async def read() -> tuple[list[str], Json]:
-            keys = await archive.list()
-            return keys, {key: await archive.retrieve(key) for key in keys if thorough or key not in self._archived}
-
-        keys, entries = finish(read())
-        archived = {key: self._archived.get(key, "") for key in keys}
-        records = [Record(self._id, slots.ARCHIVE + key, REMOVED) for key in self._archived.keys() - archived.keys()]
-        for key, value in entries.items():
-            body = codec.encode(value, "The archive")
-            if archived[key] != (digest := codec.digest(body)):
-                archived[key] = digest
-                records.append(Record(self._id, slots.ARCHIVE + key, body))
-        return archived, records
-
-    def _rewrites(self, view: View, step: Step, redacted: Any) -> list[Record]:
+    def _rewrites(self, view: View | None, step: Step) -> list[Record]:
         records = []
         for position, message in step.rewritten.items():
             # What someone else has redacted meanwhile stays redacted.
-            if message is not redacted and (old := view.get(self._id, position)) and not old.marks & REDACTED:
-                records.append(slots.entry(self._id, position, message, codec.decode(old.body)[1], marks=old.marks))
-        if redacted is not None:
-            window = step.window
-            positions = [at for at, message in zip(window.positions, window.live, strict=True) if message is redacted]
-            records += layout.redactions(view, self._id, positions, redacted)
+            if view and (old := view.get(self._id, position)) and not old.marks & REDACTED:
+                earlier, created_at, _ = codec.decode(old.body)
+                said = uncut(message, earlier["content"])
+                records.append(slots.entry(self._id, position, said, created_at, marks=old.marks))
         return records

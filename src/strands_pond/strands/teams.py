@@ -33,9 +33,9 @@ class Team:
     def save(self, state: dict[str, Any], reading: int = 0) -> None:
         """Save a state, unless a later `reading` of it has overtaken this one."""
         with self._lock:
-            self._cursor.check()
             body = codec.encode(state, "The multi-agent state")
             if body != self._body and reading >= self._reading:
-                self._cursor.write(lambda _: [Record(MAIN, self._name, body)])
+                self._cursor.owe(lambda _: [Record(MAIN, self._name, body)])
                 self._body = body
             self._reading = max(reading, self._reading)
+            self._cursor.flush()

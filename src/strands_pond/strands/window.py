@@ -1,14 +1,20 @@
 """Finding what changed in `agent.messages` since it was last saved."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from .. import codec
 from ..formats.fields import Json
 from ..formats.strands import slots
 from ..formats.strands.agent import Placed
+from ..formats.strands.messages import has_placeholder, uncut
 from ..log import INJECTED, REMOVED, Record
+
+Recall = Callable[[Any], list[Placed]]
+"""Gives the entries of the history that have a message's tracking id, oldest first."""
 
 
 def shadow_of(value: Any) -> Any:
@@ -49,29 +55,52 @@ class Window:
             return {"ranges": self.ranges[:-1], "tail": self.ranges[-1][0]}
         return {"ranges": self.ranges, "tail": end}
 
-    def following(self, messages: list[Any], end: int, announced: Any) -> "Step":
-        """The step to these messages. `announced` is one that the SDK has just added or replaced, if any."""
-        step = Step(Window(self.stream, messages, edited=set(self.edited)), end)
+    def following(self, messages: list[Any], end: int, announced: Any, blocks: list[Any], recall: Recall) -> "Step":
+        """The step to these messages.
+
+        `announced` is one that the SDK has just added or replaced, if any. It had `blocks` before a context manager.
+        """
+        step = Step(Window(self.stream, messages, edited=set(self.edited)), end, announced, blocks)
         known = len(self.shadows)
-        if messages[:known] == self.shadows:
-            step.window.shadows = self.shadows.copy() if len(messages) > known else self.shadows
+        added = messages[known:]
+        if all(message is announced for message in added) and messages[:known] == self.shadows:
+            step.window.shadows = self.shadows.copy() if added else self.shadows
             step.window.ranges = [pair.copy() for pair in self.ranges]
-            for message in messages[known:]:
+            for message in added:
                 step.add(message)
             return step
 
         matches, positions = self._match(messages), self.positions
         matched = [index for index, match in enumerate(matches) if match is not None]
+        taken = {positions[match] for match in matches if match is not None}
         # What takes the place of messages, ahead of others that stay, is a summary: no one said it.
         summaries_end = matched[-1] if matched and len(matched) < known else 0
+        # A continuation adds several messages before it announces the first.
+        news_start = next((index for index, message in enumerate(messages) if message is announced), len(messages))
         for index, (message, match) in enumerate(zip(messages, matches, strict=True)):
-            if match is None:
-                step.add(message, INJECTED if index < summaries_end and message is not announced else 0)
+            if match is not None:
+                step.keep(message, self.shadows[match], positions[match])
+            elif index < summaries_end and message is not announced:
+                step.add(message, INJECTED)
+            elif index < news_start and (earlier := [item for item in recall(message) if item.position not in taken]):
+                # It has come back, as when a snapshot is loaded, and was not said again.
+                taken.add(earlier[-1].position)
+                step.keep(message, earlier[-1].message, earlier[-1].position)
             else:
-                step.keep(message, self.shadows[match], positions[match], message is announced)
+                step.add(message)
         for position in self.edited.difference(step.window.positions):
             step.drop_edit(position)
         return step
+
+    def positions_of(self, message: Any) -> list[int]:
+        return [position for position, live in zip(self.positions, self.live, strict=True) if live is message]
+
+    def merged_into(self, message: Any, messages: list[Any]) -> list[Any]:
+        """The unanswered messages that a context manager has just joined into this one, to make the roles alternate."""
+        if self.positions_of(message):
+            return []
+        unanswered = takewhile(lambda live: live["role"] == message["role"], reversed(self.live))
+        return [live for live in unanswered if counterpart(live, messages) is None]
 
     def _match(self, messages: list[Any]) -> list[int | None]:
         """For each message, the index that it had: as the same object, by tracking id, or by equal content."""
@@ -90,6 +119,14 @@ class Window:
         return matches
 
 
+def counterpart(message: Any, messages: list[Any]) -> Any:
+    """The message itself if the agent has it, else the copy that a hook has put in its place, if any."""
+    if any(other is message for other in reversed(messages)):
+        return message
+    identity = _tracked(message)
+    return next((other for other in reversed(messages) if identity and _tracked(other) == identity), None)
+
+
 def _tracked(message: Json) -> Any:
     return (message["tracking_id"], message.get("role")) if message.get("tracking_id") else None
 
@@ -104,12 +141,17 @@ class Step:
 
     window: Window
     end: int
+    announced: Any
+    blocks: list[Any]
     records: list[Record] = field(default_factory=list)
     rewritten: dict[int, Any] = field(default_factory=dict)
     """Messages that supersede their entries, by position."""
 
     def add(self, message: Any, marks: int = 0) -> None:
-        position = self.add_to_history(message, marks)
+        said = uncut(message, self.blocks) if self.blocks and message is self.announced else message
+        position = self.add_to_history(said, marks)
+        if said is not message and said != message:
+            self._edit(position, codec.encode(message, "message"))
         self._place(shadow_of(message), position)
 
     def add_to_history(self, message: Any, marks: int = 0) -> int:
@@ -117,18 +159,23 @@ class Step:
         self.end += 1
         return self.end - 1
 
-    def keep(self, message: Any, shadow: Any, position: int, is_announced: bool) -> None:
+    def keep(self, message: Any, shadow: Any, position: int) -> None:
         if message == shadow:
             return self._place(shadow, position)
-        body = codec.encode(message, "message")
+        body = codec.encode(slots.checked(message), "message")
         gained_only_an_id = {"tracking_id": message.get("tracking_id"), **shadow} == message
-        if is_announced or (gained_only_an_id and position not in self.window.edited):
-            self.rewritten[position] = message
+        supersedes = message is self.announced or (gained_only_an_id and position not in self.window.edited)
+        if supersedes:
+            self.rewritten[position] = shadow_of(uncut(message, self.blocks if message is self.announced else []))
+        if supersedes and not has_placeholder(message):
             self.drop_edit(position)
         else:
-            self.window.edited.add(position)
-            self.records.append(Record(self.window.stream, f"{slots.EDIT}{position}", body))
+            self._edit(position, body)
         return self._place(shadow_of(message), position)
+
+    def _edit(self, position: int, body: bytes) -> None:
+        self.window.edited.add(position)
+        self.records.append(Record(self.window.stream, f"{slots.EDIT}{position}", body))
 
     def drop_edit(self, position: int) -> None:
         if position in self.window.edited:

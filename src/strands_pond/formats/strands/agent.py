@@ -165,6 +165,12 @@ def redactions(view: View, agent_id: str, positions: list[int], replacement: Jso
     return records
 
 
+def redacted_calls(records: Sequence[Record]) -> set[str]:
+    """The ids of the tool calls whose results these records redact."""
+    messages = (slots.message_in(record) for record in records if record.marks & (REDACTED | EDITED) == REDACTED)
+    return {part.call_id for message in messages for part in to_message(message).parts if part.type == "tool_result"}
+
+
 def redacted_texts(view: View, records: Sequence[Record]) -> dict[str, str]:
     """Each text that these records take out of the session, and what takes its place."""
     replacements: dict[str, str] = {}

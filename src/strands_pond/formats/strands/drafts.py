@@ -11,7 +11,7 @@ from .messages import extends
 from .snapshots import Piece, Route, references
 
 
-def _identity(message: Json) -> str:
+def identity_of(message: Json) -> str:
     """What stays the same when a message is edited, where it has a tracking id."""
     if tracking_id := text(message, "tracking_id"):
         return f"{message.get('role')} {tracking_id}"
@@ -31,7 +31,7 @@ class Positions(defaultdict[str, list[int]]):
             self.clear()
             self._epoch, self._end = epoch, 0
         for record in view.entries(stream, self._end) if view else ():
-            self[_identity(slots.message_in(record))].append(record.position)
+            self[identity_of(slots.message_in(record))].append(record.position)
             self._end = record.position + 1
 
 
@@ -46,6 +46,7 @@ class Draft:
         self._end = view.end(self._agent_id) if view else 0
         self._records: list[Record] = []
         self._purge = False
+        self._redacted: list[Json] = []
         self._elsewhere: set[str] | None = None
 
     def snapshot(self, runs: list[tuple[str, bytes]], positions: Positions) -> Json:
@@ -74,13 +75,19 @@ class Draft:
                 self._keep(run)
 
         # Where an identity repeats, as with a retried prompt, the snapshot has the latest of its entries.
-        identities = [_identity(message) for *_, message in unplaced]
+        identities = [identity_of(message) for *_, message in unplaced]
         free = {
             identity: [position for position in positions.get(identity, ()) if position not in taken][-times:]
             for identity, times in Counter(identities).items()
         }
         for (piece, run, message), identity in zip(unplaced, identities, strict=True):
             piece[0] = self._place(message, run, free[identity].pop(0) if free[identity] else None)
+            taken.add(piece[0])
+        # A retried prompt has earlier entries too, which may have left the window.
+        for message in self._redacted:
+            for position in positions.get(identity_of(message), ()):
+                if position not in taken and self._view and (held := self._view.get(self._agent_id, position)):
+                    self._records.append(self._superseding(held, message, held.marks | REDACTED))
         return {"pieces": pieces, "end": self._end}
 
     def put(self, stored: Json | bytes | None) -> None:
@@ -94,6 +101,11 @@ class Draft:
             if slots.BLOB + digest in self._blobs and not self._is_used_elsewhere(digest):
                 self._records.append(Record(MAIN, slots.BLOB + digest, REMOVED))
 
+    def redacted_texts(self) -> dict[str, str]:
+        """What must also leave the sessions that were made from this one."""
+        view = self._view
+        return agent.redacted_texts(view, self._records) if view and view.head.info.children else {}
+
     def change(self) -> Change | None:
         info = None if self._view else agent.new_info()
         return Change(self._records, info, purge=self._purge) if self._records else None
@@ -103,18 +115,27 @@ class Draft:
         if held is None:
             self._end += 1
             return self._enter(slots.entry(self._agent_id, self._end - 1, message), message, run)
-        earlier, created_at, _ = codec.decode(held.body)
-        written = snapshots.as_written(earlier)
+        earlier = slots.message_in(held)
         # An old snapshot that is restored has the original again. It must not come back into the history.
-        if written == run or (held.marks & REDACTED and slots.BLOB + codec.digest(run) in self._blobs):
+        if snapshots.as_written(earlier) == run or (
+            held.marks & REDACTED and slots.BLOB + codec.digest(run) in self._blobs
+        ):
             return held.position
-        if self._is_used_elsewhere(codec.digest(written)):
-            self._keep(written)
         # In a snapshot, a redaction and a truncated tool result look the same.
         grew = extends(message, earlier) and message["content"][: len(earlier["content"])] == earlier["content"]
-        marks = held.marks if grew or message == earlier else held.marks | REDACTED
+        marks = held.marks
+        if not grew and message != earlier:
+            marks |= REDACTED
+            self._redacted.append(message)
+        return self._enter(self._superseding(held, message, marks), message, run)
+
+    def _superseding(self, held: Record, message: Json, marks: int) -> Record:
+        """The entry that replaces this one. Other snapshots that have it keep their bytes."""
+        earlier, created_at, _ = codec.decode(held.body)
+        if self._is_used_elsewhere(codec.digest(written := snapshots.as_written(earlier))):
+            self._keep(written)
         self._purge |= bool(marks & REDACTED)
-        return self._enter(slots.entry(self._agent_id, held.position, message, created_at, marks=marks), message, run)
+        return slots.entry(self._agent_id, held.position, message, created_at, marks=marks)
 
     def _enter(self, record: Record, message: Json, run: bytes) -> int:
         self._records.append(record)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import codec
 from ...model import Message, Part, Role, Usage
-from ..fields import IMAGE_TYPES, Json, count, obj, objects, text, tool_result
+from ..fields import IMAGE_TYPES, Json, as_object, count, obj, objects, text, tool_result
 
 _MEDIA = ("image", "document", "video", "audio")
 _NOT_IN_A_DOCUMENT_NAME = re.compile(r"[^A-Za-z0-9()\[\]-]+")
@@ -38,6 +38,21 @@ def extends(message: Any, earlier: Any) -> bool:
         and (message["tracking_id"], message["role"]) == (earlier.get("tracking_id"), earlier["role"])
         and len(message["content"]) > len(earlier["content"])
     )
+
+
+def has_placeholder(holder: Json) -> bool:
+    """Whether a context manager has replaced any of this message or block."""
+    blocks = objects(obj(holder, "toolResult") or holder, "content")
+    return "offloaded" in holder or any(map(has_placeholder, blocks))
+
+
+def uncut(message: Json, earlier_blocks: list[Any]) -> Json:
+    """The message with each of a context manager's placeholders taken back to the block that was there."""
+    content = [
+        earlier_blocks[index] if index < len(earlier_blocks) and has_placeholder(as_object(block)) else block
+        for index, block in enumerate(message["content"])
+    ]
+    return {**message, "content": content}
 
 
 def _parts(holder: Json) -> list[Part]:

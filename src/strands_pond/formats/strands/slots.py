@@ -33,10 +33,14 @@ BLOB = "blob/"
 
 def entry(stream: str, position: int, message: Any, at: str = "", updated_at: str = "", marks: int = 0) -> Record:
     """A message with its times, as `[message, created_at, updated_at]`."""
+    at = at or clock.to_datetime(clock.now()).isoformat()
+    return Record(stream, position, codec.encode([checked(message), at, updated_at or at], "message", skip=1), marks)
+
+
+def checked(message: Any) -> Any:
     if not is_message(message):
         raise InvalidInputError("A message must be a dictionary with a 'role' and a list as its 'content'.")
-    at = at or clock.to_datetime(clock.now()).isoformat()
-    return Record(stream, position, codec.encode([message, at, updated_at or at], "message", skip=1), marks)
+    return message
 
 
 def is_message(value: Any) -> bool:
@@ -46,6 +50,11 @@ def is_message(value: Any) -> bool:
 def message_in(record: Record) -> Json:
     message: Json = codec.decode(record.body)[0]
     return message
+
+
+def offloaded_call(name: str) -> str | None:
+    """The id of the tool call whose result Strands offloaded to this slot, if it is such a slot."""
+    return name.partition("/offloader/")[2].rpartition("_")[0] or None
 
 
 def extend_ranges(ranges: list[list[int]], position: int) -> None:

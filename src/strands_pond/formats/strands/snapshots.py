@@ -24,6 +24,7 @@ from . import slots
 _SCOPED_KEY = re.compile(r"(?:(?P<space>.*?)/)??(?P<session>[^/]+)/scopes/(?P<scope>agent|multiAgent)/", re.DOTALL)
 _SNAPSHOT_KEY = re.compile(r"([^/]+)/snapshots/(snapshot_latest|immutable_history/snapshot_[\w-]+)\.json")
 _LARGE_FIELD = 2048
+_LARGE_ENTRY = 256
 
 Piece = bytes | list[Any]
 
@@ -43,7 +44,10 @@ def route(key: str) -> Route | None:
         return None
     space, session = match["space"] or "", match["session"]
     snapshot = _SNAPSHOT_KEY.fullmatch(key, match.end())
-    # The context manager's archive is under `context/`, which a namespace goes in front of.
+    # The context manager's archive is under `context/`, then a session id that may have slashes in it.
+    if space.startswith("context/") and "/snapshots/" not in key[match.end() :]:
+        return Route(f"{space.removeprefix('context/')}/{session}")
+    # A namespace goes in front of `context/`.
     session_id = session if space in ("session", "context") else f"{space.removesuffix('/context')}/{session}"
     if snapshot and match["scope"] == "agent" and space.rpartition("/")[2] != "context":
         return Route(session_id, snapshot[1], snapshot[2] == "snapshot_latest")
@@ -52,6 +56,10 @@ def route(key: str) -> Route | None:
 
 class _Document(msgspec.Struct):
     data: dict[str, msgspec.Raw]
+
+
+class _Archive(msgspec.Struct):
+    entries: dict[str, msgspec.Raw]
 
 
 def split(data: bytes) -> list[tuple[str, bytes]] | None:
@@ -65,9 +73,19 @@ def split(data: bytes) -> list[tuple[str, bytes]] | None:
     for name, raw in fields.items():
         if name == "messages":
             spans += [("message", bytes(message)) for message in messages]
+        elif name == "archive" and (entries := _entries_of(raw)):
+            # The archive grows at every save, so as one field it would never be the same twice.
+            spans += [("field", bytes(entry)) for entry in entries if len(entry) >= _LARGE_ENTRY]
         elif len(raw) >= _LARGE_FIELD:
             spans.append(("field", bytes(raw)))
     return _cut(data, spans)
+
+
+def _entries_of(archive: msgspec.Raw) -> list[msgspec.Raw]:
+    try:
+        return list(msgspec.json.decode(archive, type=_Archive).entries.values())
+    except ValueError:
+        return []
 
 
 def _split_slowly(data: bytes) -> list[tuple[str, bytes]] | None:
@@ -130,8 +148,10 @@ def team_state(view: View, team_id: str) -> Any:
 
 def latest(view: View, agent_id: str) -> tuple[Json, list[int], int] | None:
     """The agent's latest snapshot: its data less the messages, their positions, and where later entries start."""
-    key = next((key for key, to in keys(view, agent_id).items() if to.is_latest), None)
-    stored = value_of(view, MAIN, slots.STORAGE + key) if key else None
+    # `route` in reverse, since a session may have a key for each message in its archive.
+    session_id = view.head.key.session_id
+    folder = session_id.removeprefix("/") if "/" in session_id else f"session/{session_id}"
+    stored = value_of(view, MAIN, f"{slots.STORAGE}{folder}/scopes/agent/{agent_id}/snapshots/snapshot_latest.json")
     if not isinstance(stored, dict):
         return None
     document = as_object(slots.with_bytes(codec.parse_json(join(view, agent_id, stored, with_messages=False))))
