@@ -148,7 +148,7 @@ def _is_plain(value: Any, levels: int) -> bool:
                 return False
         return True
     if type(value) is list:
-        for item in value:
+        for item in value:  # noqa: SIM110 - every append pays for this, and a generator is slower
             if type(item) is not str and not _is_plain(item, levels - 1):
                 return False
         return True

@@ -1,5 +1,6 @@
 from asyncio import run
 from contextlib import suppress
+from datetime import datetime, timezone
 
 import pytest
 
@@ -188,3 +189,16 @@ def test_a_source_restored_from_one_backup_carries_on_into_another(pond, laptop,
         chat(spare, "chat", "two", "ok")
         spare.copy_to(pond)
         assert everything(pond) == everything(spare)
+
+
+def test_a_copied_erasure_takes_conversions_that_only_the_destination_has(pond, laptop):
+    chat(laptop, "chat", "one", "ok", "two", "ok")
+    branch = laptop.resume("chat", "strands", before="default:2").session_id
+    laptop.copy_to(pond)
+    pond.resume("chat", "claude")
+    cutoff = datetime.now(timezone.utc)
+    chat(laptop, branch, "carried on", "ok")
+    laptop.erase_all(older_than=cutoff)
+
+    assert laptop.copy_to(pond).erased == 2
+    assert everything(pond) == everything(laptop) and texts(pond.history(branch))[2] == "carried on"

@@ -1,6 +1,7 @@
 import random
 import time
 from asyncio import run
+from base64 import b64encode
 from datetime import datetime, timedelta, timezone
 
 import apsw
@@ -112,15 +113,18 @@ def test_conversions_go_too_and_their_files_are_named(own_store, tmp_path):
 
 def test_a_late_redaction_reaches_sessions_that_inherited_the_text(own_store, tmp_path):
     pond = own_store.open()
-    chat(pond, "chat", "my password is swordfish", "Noted.")
+    image = {"image": {"format": "png", "source": {"bytes": b"a photo of the safe"}}}
+    chat(pond, "chat", [{"text": "my password is swordfish"}, image], "Noted.")
     converted = [pond.resume("chat", to, cwd=tmp_path, write_files=False) for to in ("claude", "codex", "opencode")]
     branch = pond.resume(converted[0].session_id, "strands")
     chat(pond, branch.session_id, "carry on", "ok", project=branch.project)
 
     agent_on(PondSessionManager("chat", pond), Redact())()
 
-    assert texts(pond.history(branch.session_id)) == [REDACTED, "Noted.", "carry on", "ok"]
-    assert b"swordfish" not in own_store.raw()
+    assert texts(pond.history(branch.session_id)) == [f"{REDACTED}\n{REDACTED}", "Noted.", "carry on", "ok"]
+    assert not any(
+        secret in own_store.raw() for secret in (b"swordfish", b"the safe", b64encode(b"a photo of the safe"))
+    )
 
 
 def test_a_continued_branch_is_named_unless_cascade(own_store):

@@ -1,6 +1,6 @@
 """Copying one store into another, whatever their backends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 from .. import codec
@@ -10,6 +10,7 @@ from ..limits import MIB
 from ..log import EDITED, REDACTED, Change, Grave, Head, Key, Record, View, all_records, differences
 from ..reports import CopyReport
 from ..scope import Scope
+from . import erasing
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and how much there is."""
@@ -131,7 +132,7 @@ class _Copy:
     def __init__(self, source: Scope, target: Scope, project: str | None) -> None:
         self._source = source.backend
         self._target = target.backend
-        self._journal = target.journal
+        self._scope = target
         self._project = project
         self._report = CopyReport()
         self._diverged: list[Key] = []
@@ -139,8 +140,8 @@ class _Copy:
 
     def run(self, progress: Progress | None) -> CopyReport:
         self._source.recover(self._project)
-        held = self._carry_erasures()
         versions = self._source.versions(self._project)
+        held = self._carry_erasures(versions.keys())
         current = {key for key, head in held.items() if tuple(head.info.copied or ())[:2] == versions.get(key)}
         self._report.unchanged = sum(bool(key.session_id) for key in current)
         keys = [key for key in versions if key not in current and key not in self._unpurged]
@@ -169,7 +170,7 @@ class _Copy:
             )
         return self._report
 
-    def _carry_erasures(self) -> dict[Key, Head]:
+    def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
         graves: dict[str, list[Grave]] = {}
         for grave in self._source.graves(self._project):
@@ -181,15 +182,17 @@ class _Copy:
             if causes and not self._target.can_purge:
                 self._unpurged.append(key)
             elif causes:
-                self._target.erase([held.pop(key)], any(grave.final for grave in causes))
-                self._report.erased += bool(key.session_id)
+                # What was made from it goes too, unless the source has it: there, it may have been continued.
+                kept = at_source & {Key(*child) for child in head.info.children}
+                gone = erasing.erase_head(self._scope, held.pop(key), any(g.final for g in causes), kept=kept)
+                self._report.erased += sum(bool(session.id) for session in gone.sessions)
         if self._target.can_purge:
             known = set(self._target.graves(self._project))
             self._target.add_graves([grave for group in graves.values() for grave in group if grave not in known])
         return held
 
     def _write(self, batch: list[_Session]) -> None:
-        outcomes = self._journal.write_many([(session.head.key, session) for session in batch])
+        outcomes = self._scope.journal.write_many([(session.head.key, session) for session in batch])
         for session, outcome in zip(batch, outcomes, strict=True):
             key = session.head.key
             if isinstance(outcome, ErasedError):

@@ -8,6 +8,7 @@ from typing import Literal
 from ..backends.base import Listing
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
 from ..formats.strands import slots
+from ..journal import Journal
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, backwards
 from ..reports import EraseReport
 from ..scope import Scope
@@ -39,12 +40,14 @@ def erase(
     return report
 
 
-def erase_if_idle(scope: Scope, head: Head) -> bool:
-    """Erase a session and free its id, unless it has been written since this head was read."""
+def erase_head(
+    scope: Scope, head: Head, final: bool, idle_since: int | None = None, kept: Iterable[Key] = ()
+) -> EraseReport:
+    """Erase a session that is already at hand, sparing those that continued it and those in `kept`."""
     report = EraseReport()
-    _erase_derived(scope, [head], "spare", EraseReport(), dry_run=False)
-    _erase(scope, [head], report, dry_run=False, final=False, idle_since=head.updated_at + 1)
-    return bool(report.sessions)
+    _erase_derived(scope, [head], "spare", report, dry_run=False, kept=kept)
+    _erase(scope, [head], report, dry_run=False, final=final, idle_since=idle_since)
+    return report
 
 
 def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseReport:
@@ -62,6 +65,17 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
         _erase_loose_values(scope, Key(scope.project, LOOSE), report, dry_run)
     _erase(scope, heads, report, dry_run, idle_since=idle_since)
     return report
+
+
+def remove_offloaded(journal: Journal, project: str, call_ids: set[str]) -> None:
+    """Remove the results of these tool calls that Strands put under `offloader/<call id>_<n>`."""
+
+    def plan(view: View | None) -> Change | None:
+        names = view.names(MAIN, slots.STORAGE) if view else []
+        records = [Record(MAIN, name, REMOVED) for name in names if slots.offloaded_call(name) in call_ids]
+        return Change(records, purge=True) if records else None
+
+    journal.write(Key(project, LOOSE), plan)
 
 
 def require_erasure(scope: Scope) -> None:
@@ -88,12 +102,17 @@ def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterato
 
 
 def _erase_derived(
-    scope: Scope, roots: list[Head], on_continued: OnContinued, report: EraseReport, dry_run: bool
+    scope: Scope,
+    roots: list[Head],
+    on_continued: OnContinued,
+    report: EraseReport,
+    dry_run: bool,
+    kept: Iterable[Key] = (),
 ) -> None:
     """These go before their roots: if an erasure is interrupted, running it again finds the rest through those."""
     while True:
-        going = {head.key for head in roots}
-        derived = [child for root in roots for child in _derived(scope, root, on_continued, going)]
+        seen = {*kept, *(head.key for head in roots)}
+        derived = [child for root in roots for child in _derived(scope, root, on_continued, seen)]
         if not dry_run and on_continued == "spare":
             lineage.bridge(scope.journal, [*roots, *derived])
         # One that is continued at this very moment is passed over, and then looked at again.
@@ -130,7 +149,7 @@ def _erase(
     idle_since: int | None = None,
 ) -> None:
     if heads and not dry_run:
-        _remove_offloaded(scope, heads)
+        _remove_results_of(scope, heads)
         heads = scope.backend.erase(heads, final, idle_since)
     report.sessions += [head.session() for head in heads]
     report.files += [Path(name) for head in heads for name in head.info.files]
@@ -145,35 +164,27 @@ def _erase_loose_values(scope: Scope, key: Key, report: EraseReport, dry_run: bo
         scope.backend.erase([head], final=False)
 
 
-def _remove_offloaded(scope: Scope, heads: list[Head]) -> None:
+def _remove_results_of(scope: Scope, heads: list[Head]) -> None:
     """Strands offloads large tool results to `offloader/<call id>_<n>`, a key that names no session."""
     for project in {head.key.project for head in heads if head.format == slots.SOURCE}:
         loose = Key(project, LOOSE)
         with scope.backend.read(loose) as view:
-            offloaded = [name for name in view.names(MAIN) if "/offloader/" in name] if view else []
-        if not offloaded:
+            calls = set(filter(None, map(slots.offloaded_call, view.names(MAIN) if view else ())))
+        if not calls:
             continue
         going = [head for head in heads if head.key.project == project]
-        calls = {name: name.partition("/offloader/")[2].rpartition("_")[0] for name in offloaded}
-        doomed = {call for head in going for call in _call_ids(scope, head.key)}.intersection(calls.values())
+        doomed = {call for head in going for call in _call_ids(scope, head.key)} & calls
         if doomed and any(map(_has_relatives, going)):
             # A branch shares its parent's results, so they go with the last session that refers to them.
             keys = {head.key for head in going}
             for other in scope.backend.heads(Listing(project, slots.SOURCE)):
                 if other.key not in keys and _has_relatives(other):
                     doomed -= _call_ids(scope, other.key)
-        _remove(scope, loose, [name for name, call in calls.items() if call in doomed])
+        remove_offloaded(scope.journal, project, doomed)
 
 
 def _has_relatives(head: Head) -> bool:
     return bool(head.info.parent or head.info.children)
-
-
-def _remove(scope: Scope, key: Key, names: list[str]) -> None:
-    def plan(view: View | None) -> Change | None:
-        return Change([Record(MAIN, name, REMOVED) for name in names], purge=True) if view and names else None
-
-    scope.journal.write(key, plan)
 
 
 def _call_ids(scope: Scope, key: Key) -> set[str]:

@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from .. import codec, formats
+from .. import formats
 from ..backends.base import Backend
 from ..journal import Journal
-from ..log import INHERITED, REDACTED, Change, Head, Key, Record, View, all_records, backwards
-
-_TEXT_FIELDS = ("text", "content", "message", "output", "error", "title")
-"""Where the formats keep what a user or a tool said."""
+from ..log import INHERITED, Change, Head, Key, View, backwards
 
 
 def link(journal: Journal, parent: Key, child: Key) -> None:
@@ -68,57 +64,3 @@ def bridge(journal: Journal, going: list[Head]) -> None:
             if child.key not in parents:
                 link(journal, ancestor, child.key)
                 journal.write(child.key, partial(adopt, ancestor))
-
-
-def carry_redaction(journal: Journal, parent: Head, replacements: dict[str, str]) -> None:
-    """Replace redacted texts in what other sessions inherited from this one, whatever their format."""
-    redaction = _Redaction(replacements)
-
-    def plan(view: View | None) -> Change | None:
-        if view is None:
-            return None
-        records = []
-        for record in all_records(view):
-            if record.marks & INHERITED and (new := redaction.applied(old := codec.decode(record.body))) != old:
-                records.append(Record(record.stream, record.slot, codec.encode(new), record.marks | REDACTED))
-                # This format may read a text as several, and those are what the next conversion copied.
-                was, now = (_texts(view.head.format, version) for version in (record, records[-1]))
-                onward.update((text, redaction.replacement) for text in was if text not in now)
-        return Change(records, view.head.info.but(summary=None), view.head.updated_at, True) if records else None
-
-    for child, _ in list(children(journal.backend, parent)):
-        onward = dict(replacements)
-        journal.write(child.key, plan)
-        carry_redaction(journal, child, onward)
-
-
-def _texts(format_name: str, record: Record) -> list[str]:
-    message = formats.read(format_name, record)
-    return [part.text for part in message.parts if part.text.strip()] if message else []
-
-
-class _Redaction:
-    """Redacted texts, in the shapes that a conversion gives them."""
-
-    def __init__(self, replacements: dict[str, str]) -> None:
-        self._whole = {codec.well_formed(old): new for old, new in replacements.items()} | replacements
-        self._on_one_line = codec.well_formed(" ".join(" ".join(replacements).split()))
-        self.replacement = next(iter(replacements.values()), "")
-
-    def applied(self, value: Any, field: object = None) -> Any:
-        if isinstance(value, dict):
-            return {name: self.applied(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.applied(item, field) for item in value]
-        if not isinstance(value, str) or field not in _TEXT_FIELDS:
-            return value
-        if value in self._whole:
-            return self._whole[value]
-        # A title is the opening of the first prompt.
-        if field == "title" and (opening := value.removesuffix("…")) and self._on_one_line.startswith(opening):
-            return self.replacement
-        # Codex repeats a turn's texts for display, with line breaks between them.
-        if field == "message":
-            for old, new in self._whole.items():
-                value = f"\n{value}\n".replace(f"\n{old}\n", f"\n{new}\n")[1:-1]
-        return value

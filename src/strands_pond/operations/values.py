@@ -12,7 +12,7 @@ from ..journal import Journal
 from ..limits import MAX_POSITION, check_id
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, all_records, value_of
 from ..scope import Scope
-from . import erasing, lineage
+from . import erasing, redacting
 
 
 class Values:
@@ -37,7 +37,7 @@ class Values:
 
             head = self._journal.write(key, plan)
         if head and redacted:
-            lineage.carry_redaction(self._journal, head, redacted)
+            redacting.carry_redaction(self._journal, head, redacted)
         return head
 
     def read(self, name: str) -> bytes | None:
@@ -64,8 +64,11 @@ class Values:
             return draft.change()
 
         head = self._journal.write(key, plan)
-        if head and is_last and can_erase and not erasing.erase_if_idle(Scope(self._journal, self._project), head):
-            self.delete(name)
+        if head and is_last and can_erase:
+            scope = Scope(self._journal, self._project)
+            # If it has been written meanwhile, this is no longer its last value.
+            if head.session() not in erasing.erase_head(scope, head, False, idle_since=head.updated_at + 1).sessions:
+                self.delete(name)
 
     def names(self, prefix: str) -> list[str]:
         if not isinstance(prefix, str):
@@ -110,17 +113,6 @@ class Values:
             starts = {""}
         heads = (self._journal.backend.heads(Listing(self._project, slots.SOURCE, start or None)) for start in starts)
         return {LOOSE} | {head.key.session_id for group in heads for head in group}
-
-
-def remove_offloaded(journal: Journal, project: str, call_ids: set[str]) -> None:
-    """Remove the results of these tool calls that Strands put under `offloader/<call id>_<n>`."""
-
-    def plan(view: View | None) -> Change | None:
-        names = view.names(MAIN, slots.STORAGE) if view else []
-        records = [Record(MAIN, name, REMOVED) for name in names if slots.offloaded_call(name) in call_ids]
-        return Change(records, purge=True) if records else None
-
-    journal.write(Key(project, LOOSE), plan)
 
 
 def _read(view: View, name: str, to: Route) -> bytes | None:

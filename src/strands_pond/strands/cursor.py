@@ -7,7 +7,7 @@ from ..errors import ConflictError, ErasedError
 from ..formats.strands import agent, slots
 from ..journal import Journal
 from ..log import REDACTED, Change, Key, Record, View
-from ..operations import lineage, values
+from ..operations import erasing, redacting
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -92,10 +92,10 @@ class Cursor:
             self._version = self._version if is_behind else head.version
             self.end = self._end_after(records)
             if self._redacted_texts:
-                lineage.carry_redaction(self._journal, head, self._redacted_texts)
+                redacting.carry_redaction(self._journal, head, self._redacted_texts)
                 self._redacted_texts = {}
             if self._redacted_calls:
-                values.remove_offloaded(self._journal, self.key.project, self._redacted_calls)
+                erasing.remove_offloaded(self._journal, self.key.project, self._redacted_calls)
                 self._redacted_calls = set()
 
     def _is_behind(self, view: View, own: Sequence[Record] = ()) -> bool:

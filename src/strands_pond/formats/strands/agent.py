@@ -8,7 +8,8 @@ from typing import Any
 from ... import clock, codec
 from ...errors import ConflictError
 from ...log import EDITED, REDACTED, REMOVED, Info, Record, View, value_of
-from ..fields import Json, count, obj
+from ...model import Part
+from ..fields import Json, count, obj, to_base64
 from . import slots, snapshots
 from .messages import to_message
 
@@ -172,10 +173,15 @@ def redacted_calls(records: Sequence[Record]) -> set[str]:
 
 
 def redacted_texts(view: View, records: Sequence[Record]) -> dict[str, str]:
-    """Each text that these records take out of the session, and what takes its place."""
+    """Each text that these records take out of the session, and what takes its place. A file counts as its base64."""
     replacements: dict[str, str] = {}
     for record in records:
         if record.marks & REDACTED and (original := view.get(record.stream, record.slot)):
-            old, new = ([part.text for part in to_message(slots.message_in(r)).parts] for r in (original, record))
-            replacements.update((text, new[0] if new else "") for text in old if text and text not in new)
+            old, new = (_contents(to_message(slots.message_in(version)).parts) for version in (original, record))
+            replacements.update((text, new[0] if new else "") for text in old if text not in new)
     return replacements
+
+
+def _contents(parts: list[Part]) -> list[str]:
+    files = (to_base64(file) for part in parts for file in (part, *part.files) if file.data)
+    return [*(part.text for part in parts if part.text), *files]
