@@ -1,6 +1,8 @@
 """What is particular to S3: its requests, its cache, and hosts that know nothing of each other."""
 
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 from urllib.parse import unquote
@@ -261,3 +263,18 @@ def test_the_documented_policy_is_enough_and_confines_a_tenant(minio_store):
     for call in (pond.sessions, lambda: pond.project("bob").history("chat")):
         with pytest.raises(UnavailableError, match="Access denied"):
             call()
+
+
+def test_a_process_that_exits_without_closing_announces_its_last_writes(s3_store):
+    code = f"""
+from strands_pond import Pond
+from tests.support.bulk import store_lines
+
+first, second = Pond({s3_store.url!r}), Pond({s3_store.url!r})
+for pond in (first, first, second, second):
+    store_lines(pond, {{"chat": ["hello"]}})
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert s3_store.open().sessions() == [s3_store.open().session("chat")]

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_runs(request, page, tmp_path):
     code = "\n".join(blocks(page, "python"))
+    if "hybrid" in code and not find_spec("fastembed"):
+        pytest.skip("onnxruntime has no build for this Python")
     if "s3://" in code:
         code = code.replace("my-bucket", request.getfixturevalue("s3_store").bucket)
     if "http://" in code:

@@ -1,9 +1,11 @@
 """A session going back to the real client that wrote it."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 from click.testing import CliRunner
+from packaging.version import Version
 
 from strands_pond.claude import PondSessionStore
 from strands_pond.cli import main
@@ -46,6 +48,13 @@ def test_claude_reads_the_file_that_the_command_writes(filled, start, cwd):
     assert ("call", "exec") in outline(claude.carry_on(filled, Resumed(**printed)))
 
 
+needs_a_recent_claude = pytest.mark.skipif(
+    Version(version("claude-agent-sdk")) < Version("0.2.153"),
+    reason="Older programs rewind, and follow a compacted transcript, differently.",
+)
+
+
+@needs_a_recent_claude
 @pytest.mark.parametrize("client", [Claude, Strands])
 def test_a_branch_of_a_rewound_claude_session_leaves_out_the_abandoned_turn(pond, start, client):
     claude, store = start(Claude), PondSessionStore(pond)
@@ -61,6 +70,7 @@ def test_a_branch_of_a_rewound_claude_session_leaves_out_the_abandoned_turn(pond
     assert outline(sent) == [("user", "One"), ("assistant", "ok"), ("user", "What next?")]
 
 
+@needs_a_recent_claude
 @pytest.mark.parametrize("before", ["62", "136", "148", "193", "211", None])
 def test_a_conversion_finds_the_same_live_conversation_as_claude(filled, start, before):
     native, converted = (

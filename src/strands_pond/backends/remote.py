@@ -36,7 +36,8 @@ _backends: "weakref.WeakSet[RemoteBackend[MemoryLog]]" = weakref.WeakSet()
 def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """No thread outlives the call, since a serverless host would freeze it."""
     work = list(items)
-    if len(work) <= 1:
+    # Once the interpreter is exiting, as it is for a Pond that was never closed, no thread can start.
+    if len(work) <= 1 or not threading.main_thread().is_alive():
         return list(map(function, work))
     with ThreadPoolExecutor(min(len(work), PARALLEL_REQUESTS)) as pool:
         return list(pool.map(function, work))

@@ -13,11 +13,11 @@ from types import TracebackType
 
 import apsw
 
-from ...errors import DamagedError, InvalidInputError, NotFoundError, PondError, UnavailableError
+from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableError
 from ...files import make_private_folder
 from . import schema
+from .failures import LOCK_WAIT_SECONDS, explain
 
-LOCK_WAIT_SECONDS = 60.0
 _IDLE_READERS = 8
 
 # Closing any descriptor of a file drops the process's locks on it, so creating must not overlap with opening.
@@ -193,7 +193,7 @@ class Database:
         try:
             yield
         except apsw.Error as error:
-            raise self._explain(error) from error
+            raise explain(error, self.path) from error
         finally:
             with self._readers_lock:
                 self._lent -= 1
@@ -217,27 +217,7 @@ class Database:
         try:
             yield
         except apsw.Error as error:
-            raise self._explain(error) from error
-
-    def _explain(self, error: apsw.Error) -> PondError:
-        match error:
-            case apsw.NotADBError():
-                return DamagedError(f"{self.path} is not a pond, or its header is damaged. It was left untouched.")
-            case apsw.CorruptError():
-                return DamagedError(f"{self.path} is damaged ({error}). Run `strands-pond status --check`.")
-            case apsw.FullError():
-                return UnavailableError(f"The disk that holds {self.path} is full. Free some space and try again.")
-            case apsw.ReadOnlyError() | apsw.CantOpenError():
-                return UnavailableError(
-                    f"Cannot open {self.path} for writing. The file and its folder must be writable."
-                )
-            case apsw.BusyError():
-                return UnavailableError(f"Another process has locked {self.path} for {LOCK_WAIT_SECONDS:.0f} seconds.")
-            case apsw.IOError():
-                return UnavailableError(
-                    f"Cannot read or write {self.path} ({error}). Check the disk and its free space."
-                )
-        return UnavailableError(f"SQLite failed on {self.path}: {error}. Run `strands-pond status --check`.")
+            raise explain(error, self.path) from error
 
     def _before_fork(self) -> None:
         self._write_lock.acquire()
@@ -272,7 +252,7 @@ class _Transaction:
         except BaseException as error:
             database._write_lock.release()
             if isinstance(error, apsw.Error):
-                raise database._explain(error) from error
+                raise explain(error, database.path) from error
             raise
         return connection
 
@@ -292,7 +272,7 @@ class _Transaction:
         finally:
             self._database._write_lock.release()
         if isinstance(error, apsw.Error):
-            raise self._database._explain(error) from error
+            raise explain(error, self._database.path) from error
 
 
 # SQLite remembers a process's file locks, and a child inherits the memory without the locks. Its writes could then
