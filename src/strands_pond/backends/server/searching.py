@@ -49,7 +49,8 @@ def _ask(client: Client, wanted: Search, only: str | None, limit: int) -> tuple[
     scores: defaultdict[tuple[str, str], float] = defaultdict(float)
     has_more = False
     for mode in modes:
-        response = client.search(query=wanted.text, mode=mode, limit=limit, filters=filters)
+        text = _in_each_case(wanted.text) if mode == "fts" else wanted.text
+        response = client.search(query=text, mode=mode, limit=limit, filters=filters)
         has_more |= response.has_more
         matches = [(session.session_id, match) for session in response.sessions for match in session.matches]
         for rank, (session_id, match) in enumerate(sorted(matches, key=lambda pair: -pair[1].score)):
@@ -57,6 +58,11 @@ def _ask(client: Client, wanted: Search, only: str | None, limit: int) -> tuple[
             if wanted.role in (None, match.role) and (wanted.since or at) <= at < (wanted.until or at + 1):
                 scores[session_id, match.message_id] += match.score if len(modes) == 1 else 1 / (_RANK_DAMPING + rank)
     return scores, has_more
+
+
+def _in_each_case(text: str) -> str:
+    """Until its first `pond optimize` a server has no index, and matches words only as they are written."""
+    return " ".join(dict.fromkeys([text, text.lower(), text.title(), text.upper()]))
 
 
 def _confirm(
