@@ -170,8 +170,10 @@ class PondRepository(Seam, SessionRepository):
 def _session_messages(records: list[Any]) -> list[SessionMessage]:
     stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
     return [
-        SessionMessage(
-            message, r.slot, message if r.marks & (REDACTED | EDITED) == REDACTED else None, created, updated
-        )
+        SessionMessage(message, r.slot, message if r.marks and _is_redaction(r.marks) else None, created, updated)
         for r, (message, created, updated) in stored
     ]
+
+
+def _is_redaction(marks: int) -> bool:
+    return marks & (REDACTED | EDITED) == REDACTED

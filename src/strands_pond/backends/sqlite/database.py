@@ -75,9 +75,11 @@ class Database:
                 connection = self._idle.pop() if self._idle else None
             connection = connection or self._configured(self._open())
             try:
-                with connection:
-                    yield connection
+                connection.execute("BEGIN")
+                yield connection
             finally:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
                 with self._readers_lock:
                     # An unfinished statement would hold its snapshot, and with it the write-ahead log.
                     if len(self._idle) < _IDLE_READERS and not connection.txn_state():
@@ -176,7 +178,7 @@ class Database:
         connection.pragma("secure_delete", "on")
         connection.pragma("temp_store", "memory")
         connection.pragma("cache_size", -32_000)
-        connection.pragma("wal_autocheckpoint", 4000)
+        connection.pragma("wal_autocheckpoint", 2000)
         connection.pragma("journal_size_limit", 20_000_000)
         return connection
 
