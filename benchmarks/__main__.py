@@ -3,34 +3,31 @@
 import argparse
 import importlib
 import os
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
 
-from tests.support.programs import isolated_settings
+from tests.support.programs import INSTALL, isolated_settings
 
 SUITES = ["strands", "claude", "search", "s3", "server", "sweep"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
-parser.add_argument("--chart", type=Path, help="also draw the ratios to this file")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 
+if missing := [name for name in ("pond", "minio") if not shutil.which(name) and arguments.suites != ["strands"]]:
+    parser.error("; ".join(f"{name} is not on PATH: {INSTALL[name]}" for name in missing))
+
 warnings.simplefilter("ignore")
 print("| Case | strands-pond | Beside | Result | Target |\n|---|---|---|---|---|")
-rows = []
 for name in arguments.suites or SUITES:
     with tempfile.TemporaryDirectory() as folder:
         settings = isolated_settings(Path(folder))
         os.environ.clear()
         os.environ.update(settings)
         for row in importlib.import_module(f"benchmarks.{name}").run(Path(folder)):
-            rows.append(row)
             target = row.target if row.met else f"{row.target}, **missed**"
             print(f"| {row.case} | {row.ours.strip()} | {row.beside} | {row.result} | {target} |", flush=True)
-if arguments.chart:
-    from .chart import draw
-
-    draw(rows, arguments.chart)

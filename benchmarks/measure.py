@@ -36,7 +36,6 @@ class Row:
     result: str = ""
     target: str = ""
     met: bool = True
-    ratio: float | None = None
 
 
 def faster(case, ours, peer, theirs, target):
@@ -49,7 +48,6 @@ def faster(case, ours, peer, theirs, target):
         result,
         f"{target:g}x" if target else "",
         ratio >= (target or 0),
-        ratio,
     )
 
 

@@ -101,7 +101,7 @@ def turns(folder):
         ),
     ]
     added = [[] for _ in managers]
-    for _ in range(10):
+    for _ in range(30):
         agents = [whole(make(uuid.uuid4().hex), messages=data.messages(500)) for make in managers]
         for agent in agents:
             agent(prompt)

@@ -57,6 +57,8 @@ def calls(pond, folder):
         "command: sessions": command("sessions"),
         "command: show": command("show", "chat-10"),
         "command: search": command("search", question),
+        "command: sql": command("sql", "SELECT count(*) AS n FROM sessions"),
+        "command: status": command("status"),
     }
 
 

@@ -132,7 +132,7 @@ def decode(body: bytes) -> Any:
 
 def decode_all(bodies: Sequence[bytes]) -> list[Any]:
     """`decode` for each body, many to a call of the parser where they are plain JSON."""
-    values = []
+    values: list[Any] = []
     for start in range(0, len(bodies), _DECODED_TOGETHER):
         batch = bodies[start : start + _DECODED_TOGETHER]
         try:
