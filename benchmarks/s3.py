@@ -63,6 +63,7 @@ def one_session(folder):
         writer, reader = Host("s3://bench/ours", folder), Host("s3://bench/ours", folder)
         agent = whole(manager := make(writer))
         _, appends = writer.cost(lambda manager=manager, agent=agent: time_per_append(manager, messages, agent))
+        writer.pond.close()
         figures[name] = appends / 1000, *reader.cost(lambda make=make, reader=reader: whole(make(reader)))
     ours, theirs = figures.values()
     yield count("S3: requests to append a message", ours[0], "", 1.3, f"{PEER}: {theirs[0]:g}")
@@ -76,6 +77,7 @@ def one_session(folder):
         time.sleep(pause)
         taken, _ = host.cost(lambda: agent("next"))
         yield Row(f"S3: a turn {case}", duration(taken), result=host.kinds())
+    host.pond.close()
 
 
 def many_sessions(folder):

@@ -148,7 +148,7 @@ class S3Backend(RemoteBackend[S3Log]):
                 log.lease_ends = started + LEASE_SECONDS
         if frame and log.needs_packing:
             try:
-                log.compact()
+                log.compact(thrifty=True)
             except PondError as error:
                 logger.warning("The write is stored, but its log was not compacted: %s", error)
         return frame

@@ -21,7 +21,7 @@ from ..remote import in_parallel
 from .bucket import Bucket, Version
 
 COMMITS_PER_PACK = 13
-"""A restore reads up to this many commits, and compaction costs three requests for this many."""
+"""A restore reads up to this many commits, and compaction costs two requests, on average, for this many."""
 _GROWTH = 4
 """Each pack is at least this many times the size of the next, so that a log has few."""
 _LISTING_TRIES = 8
@@ -129,7 +129,7 @@ class S3Log(MemoryLog):
             self.sweep()
         return is_mine
 
-    def compact(self) -> None:
+    def compact(self, thrifty: bool = False) -> None:
         """Pack the latest commits, or all of them if a purge is due. Then delete what the pack replaces."""
         packs = self._packs if self._packs and self._packs[0].last >= self.purged_at else []
         if not packs or packs[-1].last < self.number:
@@ -143,7 +143,9 @@ class S3Log(MemoryLog):
             pack = Pack(first, self.number, len(body))
             self._bucket.create(self._folder + pack.name, body)
             self._packs = [*packs[:kept], pack]
-        self.sweep()
+        # Sweeping takes two requests, so routine compaction leaves it to every other pack.
+        if not thrifty or self.number // COMMITS_PER_PACK % 2:
+            self.sweep()
 
     def sweep(self) -> None:
         """Remove every version of every object that a pack replaces."""
