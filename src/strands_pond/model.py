@@ -22,7 +22,7 @@ class Part(Struct, omit_defaults=True, repr_omit_defaults=True):
     """A tool's name, or a file's."""
     params: Any = None
     is_failure: bool = False
-    files: list["Part"] = []
+    files: "list[Part]" = []  # quoted whole, since Python 3.10 does not resolve a name quoted inside list[...]
     """Images and documents in a tool's result."""
     media_type: str = ""
     data: bytes | None = None
