@@ -40,7 +40,7 @@ def chat(call_id="a", answers=("a",), text="Hi"):
 
 
 def post(model, path, request):
-    return httpx.post(f"{model.url}/v1/{path}", json=request, trust_env=False)
+    return httpx.post(f"{model.url}/v1/{path}", json={**request, "stream": True}, trust_env=False)
 
 
 @pytest.mark.parametrize("api", [anthropic, responses, chat])

@@ -20,10 +20,10 @@ from .programs import bare_environment, require
 
 
 class Client:
-    """One client, with a home folder of its own, that works in `cwd`."""
+    """One client, with a home folder of its own, that works in `cwd`. `release` is as for `require`."""
 
-    def __init__(self, model, home, cwd):
-        self.model, self.home, self.cwd = model, home, cwd
+    def __init__(self, model, home, cwd, release=None):
+        self.model, self.home, self.cwd, self.release = model, home, cwd, release
         self.environment = bare_environment(home)
 
     def resume(self, pond, session_id, **options):
@@ -90,7 +90,7 @@ class Codex(Client):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.program = require("codex")
+        self.program = require("codex", self.release)
         self.folder = self.home / ".codex"
         self.sessions = self.folder / "sessions"
         self.folder.mkdir()
@@ -123,7 +123,7 @@ class Opencode(Client):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.program = require("opencode")
+        self.program = require("opencode", self.release)
         self.sessions = self.home / ".local" / "share" / "opencode" / "opencode.db"
         provider = {
             "npm": "@ai-sdk/openai-compatible",
@@ -168,7 +168,7 @@ def _items(role, content):
             yield Item("call", call["name"], call["toolUseId"], call["input"])
         elif result := block.get("toolResult"):
             text, *files = _items(role, result["content"])
-            yield from (Item("result", text.text, result["toolUseId"]), *files)
+            yield from (Item("result", text.text, result["toolUseId"], failed=result["status"] == "error"), *files)
         elif thinking := block.get("reasoningContent"):
             yield Item("thinking", thinking["reasoningText"].get("signature", ""))
         else:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import pytest
@@ -17,15 +18,22 @@ INSTALL = {
     "codex": "npm install -g @openai/codex",
     "opencode": "npm install -g opencode-ai",
 }
+RELEASES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "strands-pond-ci" / "releases"
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 _PERSONAL = ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
 
 
-def require(program):
-    """The program's path. Without it the test skips, or fails where REQUIRE_PROGRAMS is set, as in CI."""
-    if path := shutil.which(program):
+def require(program, release=None):
+    """The program's path. Without it the test skips, or fails where REQUIRE_PROGRAMS is set, as in CI.
+
+    A release is an npm package and its version, such as `@openai/codex@0.46.0`. By default it is the one on PATH.
+    """
+    folder = release and RELEASES / f"{program}-{release.rpartition('@')[2]}"
+    if path := shutil.which(program, path=folder and folder / "node_modules" / ".bin"):
         return path
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+    if release:
+        return stop(f"{release} is missing. Install it: npm install --prefix {folder} {release}")
     return stop(f"{program} is not on PATH. Install it: {INSTALL[program]}")
 
 
