@@ -42,6 +42,6 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/strands-pond-ci
-          key: programs-${{ hashFiles('.ci/run', '.ci/build-pond') }}
+          key: programs-${{ hashFiles('.ci/run', '.ci/build-pond', 'tests/judge/*.py') }}
       - run: .ci/run
         shell: bash -el {0}

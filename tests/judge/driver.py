@@ -38,6 +38,10 @@ class Driver:
         self.session_id = resumed.session_id
         return resumed
 
+    def elsewhere(self, home):
+        """The same release with the same settings, in a home that holds no session."""
+        return type(self)(self.model, home, self.cwd, self.release, self.script)
+
     def close(self):
         """End any process that is still running."""
 

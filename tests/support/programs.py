@@ -28,13 +28,17 @@ def require(program, release=None):
 
     A release is an npm package and its version, such as `@openai/codex@0.46.0`. By default it is the one on PATH.
     """
-    folder = release and RELEASES / f"{program}-{release.rpartition('@')[2]}"
+    folder = release and release_folder(program, release)
     if path := shutil.which(program, path=folder and folder / "node_modules" / ".bin"):
         return path
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     if release:
         return stop(f"{release} is missing. Install it: npm install --prefix {folder} {release}")
     return stop(f"{program} is not on PATH. Install it: {INSTALL[program]}")
+
+
+def release_folder(program, release):
+    return RELEASES / f"{program}-{release.rpartition('@')[2]}"
 
 
 def free_port():
