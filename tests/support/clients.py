@@ -61,8 +61,12 @@ class Claude(Client):
         self.environment = claude_offline.environment(self.model.url, self.home)
         self.sessions = self.home / ".claude" / "projects"
 
+    def as_environment(self):
+        """The SDK finds its files by this process's environment, and hands that to Claude."""
+        return mock.patch.dict(os.environ, self.environment, clear=True)
+
     def ask(self, prompt, store, **options):
-        with mock.patch.dict(os.environ, self.environment, clear=True):
+        with self.as_environment():
             return asyncio.run(claude_offline.ask(prompt, **{"cwd": self.cwd, "session_store": store, **options}))
 
     def entries(self, store, session_id):
