@@ -1,7 +1,7 @@
 """A scripted model on loopback, so that Claude Code, Codex and opencode run with no key.
 
-It speaks Anthropic's Messages, OpenAI's Responses and OpenAI's chat completions. It keeps every conversation that it
-is sent and a bill for every response, and refuses what the real APIs refuse.
+It speaks Anthropic's Messages, OpenAI's Responses and chat completions, and Bedrock's Converse without streaming. It
+keeps every conversation that it is sent and a bill for every response, and refuses what the real APIs refuse.
 """
 
 from .answers import HANG, Bill, Call, Raw

@@ -148,6 +148,28 @@ def _chat_usage(bill):
     }
 
 
+def whole_converse(reply, bill):
+    content = [
+        {"toolUse": {"toolUseId": uuid.uuid4().hex[:9], **piece._asdict()}}
+        if isinstance(piece, Call)
+        else {"text": piece}
+        for piece in reply
+    ]
+    usage = {
+        "inputTokens": bill.input_tokens,
+        "outputTokens": bill.output_tokens,
+        "cacheReadInputTokens": bill.cache_read_tokens,
+        "totalTokens": sum(bill[1:]),
+    }
+    message = {"role": "assistant", "content": content}
+    return {
+        "output": {"message": message},
+        "stopReason": _stop_reason(reply),
+        "usage": usage,
+        "metrics": {"latencyMs": 0},
+    }
+
+
 def _has_call(reply):
     return any(isinstance(piece, Call) for piece in reply)
 

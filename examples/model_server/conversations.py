@@ -64,6 +64,28 @@ def read_chat(request):
             yield Item("call", call["function"]["name"], call["id"], json.loads(call["function"]["arguments"]))
 
 
+def read_converse(request):
+    for message in request["messages"]:
+        yield from _read_content(message["role"], map(_from_converse, message["content"]))
+
+
+def _from_converse(block):
+    """Bedrock's block, as Anthropic's own API has it."""
+    ((kind, value),) = block.items()
+    match kind:
+        case "image" | "document":
+            media_type = f"{'image' if kind == 'image' else 'application'}/{value['format']}"
+            return {"type": kind, "source": {"media_type": media_type, "data": value["source"]["bytes"]}}
+        case "toolUse":
+            return {"type": "tool_use", "id": value["toolUseId"], **value}
+        case "toolResult":
+            content, failed = map(_from_converse, value["content"]), value.get("status") == "error"
+            return {"type": "tool_result", "tool_use_id": value["toolUseId"], "content": content, "is_error": failed}
+        case "reasoningContent":
+            return {"type": "thinking", **value["reasoningText"]}
+    return {"type": kind, "text": value}
+
+
 def _read_content(role, content):
     role = "system" if role == "developer" else role
     for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:

@@ -1,10 +1,62 @@
 """What the real APIs refuse."""
 
 import re
+from base64 import b64decode
+from io import BytesIO
+from itertools import groupby
+
+from PIL import Image
 
 
-def fault_in(conversation):
+def fault_in(conversation, model=""):
     """Why a real API would refuse this conversation, or None."""
+    for item in conversation:
+        if item.kind == "call" and "mistral" in model and not re.fullmatch(r"[A-Za-z0-9]{9}", item.call_id):
+            return f"a tool id must be nine letters and digits: {item.call_id}"
+        if item.media_type.startswith("image/") and (fault := _fault_in_image(b64decode(item.text), item.media_type)):
+            return fault
+    return _fault_in_turns(conversation)
+
+
+def fault_in_converse(request):
+    """Why else Bedrock would refuse this request, or None. It takes messages in a row from one role as one."""
+    names = []
+    for role, messages in groupby(request["messages"], lambda message: message["role"]):
+        blocks = [block for message in messages for block in message["content"]]
+        results = _values(blocks, "toolResult")
+        if "llama" in request["model"] and 0 < len(results) < len(blocks):
+            return "Conversation blocks and tool result blocks cannot be provided in the same turn."
+        for content in (blocks, *(result["content"] for result in results)):
+            if _values(content, "document") and not _values(content, "text"):
+                return "a document needs a text block beside it"
+        blocks += [block for result in results for block in result["content"]]
+        images, documents = _values(blocks, "image"), _values(blocks, "document")
+        if len(images) > 20 or len(documents) > 5 or (role != "user" and images + documents):
+            return "too many images or documents in one message"
+        if any(len(b64decode(document["source"]["bytes"])) > 4_500_000 for document in documents):
+            return "a document is over 4.5 MB"
+        names += [document["name"] for document in documents]
+    for name in names:
+        if len(name) > 200 or not re.fullmatch(r"(?:[A-Za-z0-9()\[\]-]|\s(?!\s))+", name) or names.count(name) > 1:
+            return f"bad or repeated document name: {name!r}"
+    return None
+
+
+def _values(blocks, kind):
+    return [block[kind] for block in blocks if kind in block]
+
+
+def _fault_in_image(data, media_type):
+    try:
+        image = Image.open(BytesIO(data))
+    except OSError:
+        return "the bytes are no image"
+    if image.get_format_mimetype() != media_type:
+        return f"the image is not {media_type}"
+    return "an image is over 3.75 MB or 8,000 pixels" if len(data) > 3_750_000 or max(image.size) > 8000 else None
+
+
+def _fault_in_turns(conversation):
     seen, awaited, previous = set(), set(), None
     for item in conversation:
         if item.kind in ("user", "assistant") and not item.text.strip():

@@ -1,6 +1,7 @@
 """The HTTP server."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,13 +10,14 @@ from itertools import count
 from . import answers, conversations
 from .answers import HANG, Bill
 from .conversations import Conversation
-from .refusals import fault_in
+from .refusals import fault_in, fault_in_converse
 
 _APIS = {
     "/v1/messages": (conversations.read_messages, answers.stream_messages, answers.whole_messages),
     "/v1/responses": (conversations.read_responses, answers.stream_responses, answers.whole_responses),
     "/v1/responses/compact": (conversations.read_responses, answers.stream_responses, answers.whole_responses),
     "/v1/chat/completions": (conversations.read_chat, answers.stream_chat, answers.whole_chat),
+    "/converse": (conversations.read_converse, None, answers.whole_converse),
 }
 
 
@@ -57,14 +59,17 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         if path == "/v1/messages/count_tokens":
             return self._send(200, {"input_tokens": 10})
+        if bedrock := re.fullmatch("/model/(.+)(/converse)", path):
+            request["model"], path = bedrock.groups()
         if path not in _APIS:
             return self.send_error(404)
         read, stream, whole = _APIS[path]
         conversation = Conversation(read(request), request, path)
         self.server.conversations.append(conversation)
-        if fault := fault_in(conversation):
+        if fault := fault_in(conversation, request.get("model", "")) or (bedrock and fault_in_converse(request)):
             self.server.refusals.append(fault)
-            return self._send(400, {"type": "error", "error": {"type": "invalid_request_error", "message": fault}})
+            error = {"type": "error", "error": {"type": "invalid_request_error", "message": fault}}
+            return self._send(400, {"__type": "ValidationException", "message": fault} if bedrock else error)
         reply = self.server.reply(conversation)
         reply = [reply] if isinstance(reply, str) else reply
         bill = self.server.charge(conversation)

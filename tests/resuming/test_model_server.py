@@ -1,7 +1,12 @@
 """The scripted model refuses what the real APIs refuse, or the tests that rely on it prove nothing."""
 
+import base64
+
 import httpx
 import pytest
+
+from ..support.media import picture
+from .sources import call, result
 
 
 def message(role, *blocks):
@@ -78,3 +83,45 @@ def test_thinking_must_be_signed(model, signature, status):
 
 def test_tokens_are_counted(model):
     assert post(model, "messages/count_tokens", anthropic()[1]).json()["input_tokens"] > 0
+
+
+def converse(model, *messages, model_id="anthropic.claude"):
+    httpx.post(f"{model.url}/model/{model_id}/converse", json={"messages": messages}, trust_env=False)
+    return "".join(model.refusals)
+
+
+def media(kind, data, **fields):
+    return {kind: {"format": "png", "source": {"bytes": base64.b64encode(data).decode()}, **fields}}
+
+
+def document(name="survey", size=10):
+    return media("document", bytes(size), format="pdf", name=name)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "reason"),
+    [
+        ([media("image", picture())] * 21, "too many"),
+        ([media("image", picture("JPEG"))], "not image/png"),
+        ([media("image", b"<svg/>")], "no image"),
+        ([media("image", picture(width=8001))], "8,000 pixels"),
+        ([media("image", picture() + bytes(3_750_000))], "3.75 MB"),
+        ([document()], "text block beside"),
+        ([{"text": "Read"}, document(size=4_500_001)], "4.5 MB"),
+        ([{"text": "Read"}, *map(document, "abcdef")], "too many"),
+        *(([{"text": "Read"}, document(name), document()], "name") for name in ("a.pdf", "a  b", "a" * 201, "survey")),
+    ],
+)
+def test_bedrock_refuses_files_past_its_limits(model, blocks, reason):
+    within = [{"text": "Read"}, *map(document, "abcde"), *[media("image", picture(width=8000))] * 20]
+
+    assert converse(model, message("user", *within)) == ""
+    assert reason in converse(model, message("user", *blocks))
+
+
+@pytest.mark.parametrize(("model_id", "reason"), [("meta.llama", "same turn"), ("mistral.large", "nine letters")])
+def test_some_models_refuse_more(model, model_id, reason):
+    answered = [message("assistant", call("a")), message("user", result("a", "3"), {"text": "Go on"})]
+
+    assert converse(model, *answered) == ""
+    assert reason in converse(model, *answered, model_id=model_id)

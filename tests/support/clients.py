@@ -4,11 +4,14 @@ import asyncio
 import base64
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from unittest import mock
 
 import claude_agent_sdk
+from strands import Agent
+from strands.models import BedrockModel
 
 from examples import claude_offline
 from examples.model_server import Item, fault_in
@@ -162,6 +165,49 @@ class Strands(Client):
 
 class StrandsRepository(Strands):
     manager = staticmethod(repository_manager)
+
+
+class Bedrock(Strands):
+    """A Strands agent with the SDK's own Bedrock model."""
+
+    model_id = "anthropic.claude-sonnet-4-20250514-v1:0"
+
+    def say(self, pond, resumed, prompt):
+        model = BedrockModel(model_id=self.model_id, endpoint_url=self.model.url, streaming=False)
+        model.client.meta.events.register("before-parameter-build", _check_request)
+        manager = self.manager(resumed.session_id, pond, project=resumed.project)
+        Agent(model, session_manager=manager, callback_handler=None)(prompt)
+
+
+class Llama(Bedrock):
+    model_id = "meta.llama4-maverick-17b-instruct-v1:0"
+
+    def say(self, *arguments):
+        super().say(*arguments)
+        # Strands mends the request only once it has been refused.
+        self.model.refusals.clear()
+
+
+class Mistral(Bedrock):
+    model_id = "mistral.pixtral-large-2502-v1:0"
+
+
+def _check_request(params, model, **_):
+    _check_shape(params, model.input_shape)
+
+
+def _check_shape(value, shape):
+    """botocore checks types and what is required. Its service model also has limits, which it leaves to the server."""
+    if shape.type_name == "structure" and not shape.is_document_type:
+        for name, member in value.items():
+            _check_shape(member, shape.members[name])
+    elif shape.type_name == "list":
+        for member in value:
+            _check_shape(member, shape.member)
+    elif shape.type_name == "string":
+        limits = shape.metadata
+        assert len(value) <= limits.get("max", len(value)) and value in limits.get("enum", [value]), (shape, value)
+        assert "pattern" not in limits or re.fullmatch(limits["pattern"], value), (shape, value)
 
 
 def _items(role, content):
