@@ -127,21 +127,38 @@ class Codex(Client):
 
 class Opencode(Client):
     name = "opencode"
+    models = ("scripted", "other")
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.program = require("opencode", self.release)
+        self.use(self.release)
         self.sessions = self.home / ".local" / "share" / "opencode" / "opencode.db"
+        abilities = {"modalities": {"input": ["text", "image"], "output": ["text"]}}
         provider = {
             "npm": "@ai-sdk/openai-compatible",
             "options": {"baseURL": f"{self.model.url}/v1", "apiKey": "dummy"},
-            "models": {"scripted": {"modalities": {"input": ["text", "image"], "output": ["text"]}}},
+            "models": dict.fromkeys(self.models, abilities),
         }
-        settings = {"provider": {"mock": provider}, "enabled_providers": ["mock"], "snapshot": False}
-        switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE")
+        settings = {
+            "provider": {"mock": provider},
+            "enabled_providers": ["mock"],
+            "model": "mock/scripted",
+            "snapshot": False,
+            "command": {
+                "fix": {"template": "Fix this: $ARGUMENTS"},
+                "hand": {"template": "$ARGUMENTS", "subtask": True},
+            },
+        }
+        switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "FREE_MODELS")
         self.environment.update({f"OPENCODE_DISABLE_{switch}": "1" for switch in switches})
         # It installs its plugin package on first start, unless npm is kept off the network.
         self.environment.update(OPENCODE_CONFIG_CONTENT=json.dumps(settings), npm_config_offline="true")
+
+    def use(self, release):
+        """Make this release the installed one."""
+        self.release, self.program = release, require("opencode", release)
+        self.is_version_2 = bool(release) and release.startswith("@opencode/cli")
+        self.environment["PATH"] = os.pathsep.join([str(Path(self.program).parent), os.environ["PATH"]])
 
     def ask(self, prompt, *options):
         return self.run(self.program, "run", "--pure", "--model", "mock/scripted", *options, prompt)
