@@ -18,6 +18,8 @@ class Driver:
     actions = ("prompt", "tool_call", "failing_command")
     """Those that this release has, and that can be done now. It is read before each step, so may be a property."""
 
+    records_usage = True
+
     def __init__(self, model, home, cwd, release=None, script=None):
         super().__init__(model, home, cwd, release)
         self.script = script or Script()

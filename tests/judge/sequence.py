@@ -100,7 +100,7 @@ class Sequence:
 
     def tokens_are_as_billed(self):
         billed = _totals(bill for bill in self.model.bills if bill.output_tokens in self.seen_outputs)
-        assert billed, "The client's files hold no usage."
+        assert billed or not self.driver.records_usage, "The client's files hold no usage."
         _assert_same(_totals(Bill(**row) for row in self.pond.sql(_TOKENS)), billed, "Tokens in SQL")
 
     def each_prompt_is_kept_once(self):
