@@ -9,7 +9,7 @@ from botocore.config import Config
 from strands.session import S3SessionManager
 
 from strands_pond import Pond, PondSessionManager
-from strands_pond.backends.s3.heads import LEASE_SECONDS
+from strands_pond.stores.s3.catalog import LEASE_SECONDS
 from tests.support import programs
 from tests.support.agents import agent_on, repository_manager
 

@@ -1,4 +1,4 @@
-"""The Strands seams, beside Strands' own managers and strands-sql-session-manager."""
+"""The Strands adapters, beside Strands' own managers and strands-sql-session-manager."""
 
 import asyncio
 import os

@@ -48,20 +48,21 @@ def sqlite_store(tmp_path):
     store.close()
 
 
-@pytest.fixture
-def s3_store(home, moto_endpoint, tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
+def bucket_at(endpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     store = BucketStore(tmp_path / "hosts")
     yield store
     store.close()
+
+
+@pytest.fixture
+def s3_store(home, moto_endpoint, tmp_path, monkeypatch):
+    yield from bucket_at(moto_endpoint, tmp_path, monkeypatch)
 
 
 @pytest.fixture
 def minio_store(home, minio_endpoint, tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", minio_endpoint)
-    store = BucketStore(tmp_path / "hosts")
-    yield store
-    store.close()
+    yield from bucket_at(minio_endpoint, tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -16,8 +16,9 @@ from .errors import (
     UnsupportedError,
 )
 from .model import Hit, Message, Part, Session, Usage
+from .operations.reports import CopyReport, EraseReport, ImportReport, Resumed
 from .pond import Pond
-from .reports import CopyReport, EraseReport, ImportReport, Resumed, Status
+from .stores.base import Status
 
 if TYPE_CHECKING:
     from .strands.manager import PondSessionManager
@@ -53,8 +54,8 @@ __all__ = [
     "Usage",
 ]
 
-# Importing Strands takes longer than most commands run, so its seams load on first use.
-_SEAMS = {
+# Importing Strands takes longer than most commands run, so its adapters load on first use.
+_ADAPTERS = {
     "PondMemoryStore": ".strands.memory",
     "PondRepository": ".strands.repository",
     "PondSessionManager": ".strands.manager",
@@ -63,6 +64,6 @@ _SEAMS = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _SEAMS:
+    if name not in _ADAPTERS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_SEAMS[name], __name__), name)
+    return getattr(import_module(_ADAPTERS[name], __name__), name)

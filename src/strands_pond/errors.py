@@ -12,6 +12,8 @@ PondError
 └── DamagedError          stored data is not what was written
 """
 
+from collections.abc import Sequence
+
 
 class PondError(Exception):
     """The root of the package's errors."""
@@ -24,9 +26,21 @@ class InvalidInputError(PondError, ValueError):
 class AmbiguousError(InvalidInputError):
     """An id names more than one session."""
 
+    @classmethod
+    def among(cls, sessions: Sequence[tuple[str, str]], asked: str) -> "AmbiguousError":
+        """Each session is given as its project and its id."""
+        shown = [f"{session_id!r} in project {project!r}" for project, session_id in sorted(sessions)[:10]]
+        more = f" and {len(sessions) - len(shown)} more" if len(sessions) > len(shown) else ""
+        return cls(f"{asked!r} could be {', '.join(shown)}{more}. Give the whole id and its project.")
+
 
 class NotFoundError(PondError):
     """No such store, session or message."""
+
+    @classmethod
+    def of(cls, key: tuple[str, str]) -> "NotFoundError":
+        project, session_id = key
+        return cls(f"There is no session {session_id!r} in project {project!r}.")
 
 
 class ConflictError(PondError):
@@ -47,10 +61,6 @@ class ErasedError(PondError):
 
 class UnsupportedError(PondError):
     """This backend, or this installation, cannot do what was asked."""
-
-    @classmethod
-    def cannot_erase(cls) -> "UnsupportedError":
-        return cls("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
 
     @classmethod
     def missing_extra(cls, feature: str, extra: str) -> "UnsupportedError":

@@ -5,35 +5,34 @@ import copy
 import logging
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
-from . import clock, codec, formats
-from .backends import Options, open_backend, resolve_url
-from .backends.base import Embedding, Mode, Params, Search
-from .errors import DamagedError, InvalidInputError, PondError
-from .journal import Journal
-from .limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
-from .log import Change, View, existing
+from .errors import DamagedError, InvalidInputError, NotFoundError, PondError
+from .log import amend, clock, codec
+from .log.limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
 from .model import Hit, Message, Role, Session
 from .operations import copying, erasing, reading, resuming
-from .reports import CopyReport, EraseReport, ImportReport, Resumed, Status
-from .scope import Scope
+from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, Resumed
+from .operations.scope import Scope
+from .operations.writer import Writer
+from .search.index import Embedding, Mode, Search
+from .stores import Options, open_store, resolve_url
+from .stores.base import Params, Status
 
 if TYPE_CHECKING:
-    from .embedders import EmbedderLike
+    from .search.embedders import EmbedderLike
 
 logger = logging.getLogger(__name__)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PondLike: TypeAlias = "Pond | PathLike | None"
-Progress: TypeAlias = Callable[[int, int], None]
 
-_journals: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+_writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
 
 
 class Pond:
@@ -68,10 +67,10 @@ class Pond:
         transport: Any = None,
     ) -> None:
         self._options = Options(fsync, create, boto_session, s3_client, cache_dir, headers, timeout, transport)
-        self._scope = Scope(Journal(open_backend(resolve_url(url), formats.read, self._options)))
+        self._scope = Scope(Writer(open_store(resolve_url(url), self._options)))
         self._embedding = cache(lambda: _load_embedding(embedder))
-        self.url = self._scope.backend.url
-        _journals.add(self._scope.journal)
+        self.url = self._scope.store.url
+        _writers.add(self._scope.writer)
 
     def __repr__(self) -> str:
         confined = "" if self._scope.project is None else f".project({self._scope.project!r})"
@@ -85,8 +84,8 @@ class Pond:
 
     def close(self) -> None:
         """Finish removing redacted bytes, and disconnect. Closing a project's handle leaves the store open."""
-        journal = self._scope.journal
-        journal.close() if self._scope.project is None else journal.release()
+        writer = self._scope.writer
+        writer.close() if self._scope.project is None else writer.release()
 
     def project(self, name: str) -> "Pond":
         """The same store, confined to one project for good."""
@@ -95,10 +94,20 @@ class Pond:
         return confined
 
     def sessions(
-        self, source: str | None = None, limit: int | None = None, before: Session | str | datetime | None = None
+        self,
+        source: str | None = None,
+        limit: int | None = None,
+        before: Session | str | datetime | None = None,
+        *,
+        prefix: str | None = None,
     ) -> list[Session]:
-        """Sessions, the latest updated first. For the next page, pass the last one as `before`."""
-        return reading.sessions(self._scope, _optional_id(source, "source"), _optional_count(limit), before)
+        """Sessions, the latest updated first. For the next page, pass the last one as `before`.
+
+        With `prefix`, only those whose ids start with it.
+        """
+        return reading.sessions(
+            self._scope, _optional_id(source, "source"), _optional_count(limit), before, _optional_id(prefix, "prefix")
+        )
 
     def session(self, session_id: str) -> Session:
         return reading.head_of(self._scope, session_id).session()
@@ -121,14 +130,8 @@ class Pond:
         if metadata is not None:
             changes["metadata"] = _checked_metadata(metadata)
         key = self._scope.key(session_id)
-
-        def plan(view: View | None) -> Change | None:
-            head = existing(view, key).head
-            info = head.info.but(**changes)
-            return None if info.encode() == head.info.encode() else Change(info=info, at=head.updated_at)
-
-        head = self._scope.journal.write(key, plan)
-        assert head is not None
+        if (head := self._scope.writer.write(key, amend(**changes))) is None:
+            raise NotFoundError.of(key)
         return head.session()
 
     def search(
@@ -175,13 +178,13 @@ class Pond:
             raise InvalidInputError("Give the query as a string, and its parameters as a tuple or a dictionary.")
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidInputError(f"The timeout is a number of seconds, not {timeout!r}.")
-        return self._scope.backend.sql(query, params, self._scope.project, timeout)
+        return self._scope.store.sql(query, params, self._scope.project, timeout)
 
     def import_path(self, path: PathLike, *, progress: Progress | None = None) -> ImportReport:
         """Import a file, a folder, or the `s3://` prefix of Strands' S3 manager. A second run adds only what is new."""
-        from . import importers
+        from .operations.importing.walk import import_path
 
-        return importers.import_path(self._scope, path, self._options, progress)
+        return import_path(self._scope, path, self._options, progress)
 
     def resume(
         self,
@@ -213,7 +216,7 @@ class Pond:
             project=project,
             agent_id=_optional_id(agent_id, "agent id"),
             folder=None if folder is None else Path(folder).absolute(),
-            write_files=to != "claude" if write_files is None else write_files,
+            write_files=write_files,
         )
         return resuming.resume(self._scope, session_id, request)
 
@@ -254,12 +257,12 @@ class Pond:
         """Counts and sizes. With `check`, it finishes erasures, verifies every record and rebuilds a damaged index."""
         if check:
             with suppress(DamagedError):
-                self._scope.backend.recover(self._scope.project)
-        return self._scope.backend.status(self._scope.project, check)
+                self._scope.store.recover(self._scope.project)
+        return self._scope.store.status(self._scope.project, check)
 
 
 def _load_embedding(embedder: "EmbedderLike") -> Embedding:
-    from .embedders import embedding_for
+    from .search.embedders import embedding_for
 
     return embedding_for(embedder)
 
@@ -299,8 +302,8 @@ def _bound(day_or_time: date | None, days_after: int) -> int | None:
 
 @atexit.register
 def _release_all() -> None:
-    for journal in list(_journals):
+    for writer in list(_writers):
         try:
-            journal.release()
+            writer.release()
         except PondError as error:
             logger.warning("%s", error)

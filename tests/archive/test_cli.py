@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from strands_pond import Pond, PondSessionManager
 from strands_pond.cli import main
-from strands_pond.projects import project_key
+from strands_pond.clients.shared.projects import project_key
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning

@@ -17,9 +17,9 @@ from strands_pond import (
     UnavailableError,
     UnsupportedError,
 )
-from strands_pond.backends.sqlite import purging
+from strands_pond.search.words import token
+from strands_pond.stores.sqlite import purging
 from strands_pond.testing import REDACTED, Call, Redact
-from strands_pond.text.words import token
 
 from ..support.agents import agent_on, chat, returning, texts
 from ..support.bulk import store_lines
@@ -154,7 +154,7 @@ def test_retention_does_not_cut_a_lineage(pond):
 def test_a_branch_that_is_continued_during_the_erasure_stops_it(pond, monkeypatch):
     chat(pond, "root", "one", "ok", "two", "ok")
     branch = pond.resume("root", "strands", before="default:2").session_id
-    backend = pond._scope.backend
+    backend = pond._scope.store
 
     def continue_then_erase(*arguments, erase=backend.erase):
         chat(pond, branch, "just in time", "ok")

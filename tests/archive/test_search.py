@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from strands_pond import PondSessionManager
+from strands_pond.search.words import words
 from strands_pond.testing import Call
-from strands_pond.text.words import words
 
 from ..support.agents import agent_on, returning, texts
 from ..support.bulk import store_lines

@@ -70,7 +70,7 @@ def test_erasure_takes_the_vectors(sqlite_store):
     pond.erase("gone")
 
     assert texts(pond.search("a", mode="semantic")) == ["bbb"]
-    with pond._scope.backend.database.reading() as connection:
+    with pond._scope.store.database.reading() as connection:
         assert connection.execute("SELECT count(*) FROM index_vectors").get == 1
 
 

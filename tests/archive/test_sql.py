@@ -4,7 +4,7 @@ import pytest
 from strands import tool
 
 from strands_pond import InvalidInputError, PondSessionManager
-from strands_pond.backends.sqlite import sql
+from strands_pond.stores.sqlite import sql
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning

@@ -77,7 +77,7 @@ def test_a_slow_pond_does_not_stall_the_agent(pond):
             run(tee.append(KEY, [prompt(str(number), "hello"), MODE]))
         appended.set()
 
-    with pond._scope.backend.database.writing():
+    with pond._scope.store.database.writing():
         threading.Thread(target=append_all).start()
         assert appended.wait(60)
     run(tee.flush())

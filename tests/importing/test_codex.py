@@ -1,6 +1,6 @@
 import pytest
 
-from strands_pond.formats.lines import zstd
+from strands_pond.clients.shared.lines import zstd
 
 from .samples import COMPRESSED, FORK, PARENT, PLAIN, PROJECT, copied, entries_in, jsonl, rollout_id, said_in
 

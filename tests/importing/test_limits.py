@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from strands_pond.formats.lines import zstd
-from strands_pond.limits import MIB
+from strands_pond.clients.shared.lines import zstd
+from strands_pond.log.limits import MIB
 
 from .samples import PLAIN, jsonl, said_in, transcript, turns
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from strands.session import SnapshotSessionManager
 
-from strands_pond import Pond, PondSessionManager, PondStorage, UnsupportedError, codec
+from strands_pond import Pond, PondSessionManager, PondStorage, UnsupportedError
 from strands_pond.claude import PondSessionStore
+from strands_pond.log import codec
 from strands_pond.testing import Call, Redact
 
 from ..support import programs

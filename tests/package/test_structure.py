@@ -5,14 +5,17 @@ from pathlib import Path
 import yaml
 
 import strands_pond
+from strands_pond import clients
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "strands_pond"
 
 
 def test_every_public_name_can_be_imported():
-    seams = {"Pond", "PondRepository", "PondSessionManager", "PondStorage", "PondMemoryStore"}
-    assert seams <= {getattr(strands_pond, name).__name__ for name in strands_pond.__all__} == set(strands_pond.__all__)
+    adapters = {"Pond", "PondRepository", "PondSessionManager", "PondStorage", "PondMemoryStore"}
+    assert (
+        adapters <= {getattr(strands_pond, name).__name__ for name in strands_pond.__all__} == set(strands_pond.__all__)
+    )
 
 
 def imported_parts(path):
@@ -32,7 +35,36 @@ def test_imports_follow_the_layers_of_the_architecture_page():
     }
 
     assert [edge for edge in edges if depth[edge[0]] > depth[edge[1]]] == []
-    assert not {("formats", "backends"), ("backends", "formats")} & edges and len(edges) > 50
+    assert len(edges) > 40
+
+
+def test_no_operation_store_or_command_names_a_client():
+    folders = {type(client).__module__.rpartition(".")[2] for client in clients.CLIENTS}
+    names = {*clients.targets(), *(name for client in clients.CLIENTS for name in (client.source, client.name))}
+    neutral = [SOURCE / "pond.py"]
+    for part in ("cli", "operations", "search", "stores", "log", "clients/shared"):
+        # The demo is a program that uses the package, as a user's would.
+        neutral += [path for path in (SOURCE / part).rglob("*.py") if path.name != "demo.py"]
+
+    def names_a_client(node):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            return folders & {*(node.module or "").split("."), *(alias.name for alias in node.names)}
+        if isinstance(node, ast.Attribute):
+            return node.attr in folders
+        return isinstance(node, ast.Constant) and node.value in names
+
+    assert [path for path in neutral if any(map(names_a_client, ast.walk(ast.parse(path.read_text()))))] == []
+
+
+def test_no_client_imports_another():
+    folders = {type(client).__module__.rpartition(".")[2] for client in clients.CLIENTS}
+    for path in (path for folder in folders for path in (SOURCE / "clients" / folder).glob("*.py")):
+        assert not re.search(rf"^from \.\.({'|'.join(folders)})\b", path.read_text(), re.MULTILINE), path
+
+
+def test_search_has_no_database_in_it():
+    for path in (SOURCE / "search").glob("*.py"):
+        assert not re.search(r"apsw|sqlite|\bSELECT\b", path.read_text()), path
 
 
 def test_the_catalog_entry_has_just_the_keys_that_the_catalog_takes():

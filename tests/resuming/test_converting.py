@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from examples.model_server import Item, fault_in
 from strands_pond import InvalidInputError
-from strands_pond.formats import turns
-from strands_pond.formats.fields import IMAGE_TYPES
+from strands_pond.clients.shared import turns
+from strands_pond.clients.shared.fields import IMAGE_TYPES
 from strands_pond.model import Message, Part
 
 from ..support.agents import said

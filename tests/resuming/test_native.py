@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from strands_pond.claude import PondSessionStore
 from strands_pond.cli import main
-from strands_pond.reports import Resumed
+from strands_pond.operations.reports import Resumed
 
 from ..support.clients import Claude, ClaudeCode, Codex, Strands
 from ..support.stores import TRANSCRIPTS

@@ -8,7 +8,7 @@ from claude_agent_sdk import project_key_for_directory
 
 from strands_pond import InvalidInputError, NotFoundError, UnavailableError
 from strands_pond.claude import PondSessionStore
-from strands_pond.projects import project_key
+from strands_pond.clients.shared.projects import project_key
 
 from ..support.agents import chat
 from ..support.stores import TRANSCRIPTS

@@ -8,7 +8,8 @@ from strands.hooks import BeforeModelCallEvent, MessageAddedEvent
 from strands.session import SnapshotSessionManager
 from strands.vended_plugins.context_offloader import ContextOffloader
 
-from strands_pond import PondSessionManager, PondStorage, codec
+from strands_pond import PondSessionManager, PondStorage
+from strands_pond.log import codec
 from strands_pond.testing import REDACTED, Call, Redact
 
 from ..support.agents import agent_on, repository_manager, returning, said, texts

@@ -4,14 +4,15 @@ import asyncio
 import re
 from pathlib import Path
 
+import pytest
 from strands.context_manager import Offload
 from strands.hooks import MessageAddedEvent
 from strands.session import RepositorySessionManager, SnapshotSessionManager
 from strands.storage import InMemoryStorage, LocalFileStorage
 
 import strands_pond
-from strands_pond import PondRepository
-from strands_pond.formats.strands.messages import has_placeholder
+from strands_pond import PondRepository, PondSessionManager, UnsupportedError
+from strands_pond.clients.strands.messages import has_placeholder
 from strands_pond.strands import internals
 
 from ..support.agents import agent_on
@@ -83,7 +84,37 @@ def test_a_namespace_replaces_the_managers_own():
     assert asyncio.run(storage.list("")) == ["ann/chat/scopes/agent/default/snapshots/snapshot_latest.json"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "strands._async.run_async",
+        "strands.storage.storage._NamespacedStorage",
+        "strands.types.json_dict.JSONSerializableDict._get_version",
+        "strands._context_manager.archive.Archive.redact_message",
+    ],
+)
+def test_a_private_name_that_has_gone_is_a_clear_error_at_once(pond, monkeypatch, name):
+    agent = agent_on(None, context_manager="auto")
+    monkeypatch.delattr(name)
+    with pytest.raises(UnsupportedError, match=f"strands-agents .* has changed .*{name.rpartition('.')[2]}"):
+        PondSessionManager("chat", pond).initialize(agent)
+
+
+def test_a_repository_manager_that_cannot_be_seen_calling_is_refused(pond, monkeypatch):
+    monkeypatch.setattr(RepositorySessionManager, "initialize", lambda self, other: None)
+    with pytest.raises(UnsupportedError, match=r"RepositorySessionManager\.initialize"):
+        PondRepository(pond)
+
+
+def test_a_context_manager_whose_hook_has_moved_is_refused(pond, monkeypatch):
+    monkeypatch.setattr(internals, "_CONTEXT_MANAGER", "strands.elsewhere.")
+    with pytest.raises(UnsupportedError, match="context manager"):
+        agent_on(PondSessionManager("chat", pond), context_manager="auto")
+
+
 def test_no_other_module_imports_anything_private():
-    private = re.compile(r"^from (strands|claude_agent_sdk)\b\S*(\._| import _)|\bagent\._", re.MULTILINE)
+    private = re.compile(
+        r"^from (strands|claude_agent_sdk)\b\S*(\._| import _)|\b(agent|saved|manager|archive)\._", re.MULTILINE
+    )
     sources = Path(strands_pond.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == ["internals.py"]

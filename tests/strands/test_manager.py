@@ -233,7 +233,7 @@ def test_a_save_that_waits_does_not_block_the_event_loop(start, pond):
     agent, locked, release = start(), threading.Event(), threading.Event()
 
     def hold_the_store():
-        with pond._scope.backend.database.writing():
+        with pond._scope.store.database.writing():
             locked.set()
             assert release.wait(60)
 

@@ -21,7 +21,7 @@ class Outage:
 
     def __init__(self, pond, monkeypatch):
         self.is_on = self.landing = False
-        backend = pond._scope.backend
+        backend = pond._scope.store
         real_write = backend.write
 
         def write(key, plan):

@@ -11,7 +11,7 @@ from strands.types.exceptions import SessionException
 from strands.types.session import Session, SessionAgent, SessionMessage, SessionType
 
 from strands_pond import ConflictError, InvalidInputError, NotFoundError, PondRepository
-from strands_pond.limits import MAX_NESTING, MAX_RECORD_BYTES
+from strands_pond.log.limits import MAX_NESTING, MAX_RECORD_BYTES
 
 from ..support.agents import agent_on, said, texts
 
@@ -222,7 +222,7 @@ def test_projects_keep_apart(pond):
 def test_seams_given_one_path_share_a_handle_until_the_file_is_replaced(tmp_path):
     path = tmp_path / "pond.db"
     first = with_agent(path)
-    assert PondRepository(str(path))._journal is first._journal
+    assert PondRepository(str(path))._writer is first._writer
 
     first.close()
     path.unlink()

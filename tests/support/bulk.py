@@ -1,7 +1,7 @@
 """Storing many messages quickly, without running an agent."""
 
-from strands_pond.formats.strands import slots
-from strands_pond.formats.strands.agent import new_info
+from strands_pond.clients.strands import slots
+from strands_pond.clients.strands.agent import new_info
 from strands_pond.log import Change, Key, Record
 
 from .agents import said
@@ -25,6 +25,6 @@ def conversation(lines, at=""):
 def store_lines(pond, sessions, project="default", at=""):
     """`sessions` maps each session's id to its lines."""
     writes = [(Key(project, name), conversation(lines, at)) for name, lines in sessions.items()]
-    for outcome in pond._scope.journal.write_many(writes):
+    for outcome in pond._scope.writer.write_many(writes):
         if isinstance(outcome, Exception):
             raise outcome

@@ -1,4 +1,4 @@
-"""The seams for the Claude Agent SDK. They need the `claude` extra."""
+"""The adapters for the Claude Agent SDK. They need the `claude` extra."""
 
 from importlib.util import find_spec
 

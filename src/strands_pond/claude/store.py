@@ -1,6 +1,5 @@
 """The Claude Agent SDK's `SessionStore`."""
 
-from anyio.to_thread import run_sync
 from claude_agent_sdk import (
     SessionKey,
     SessionListSubkeysKey,
@@ -9,8 +8,9 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
+from ..adapter import UNSET
 from ..pond import PondLike
-from ..seam import UNSET
+from ..system.threads import in_thread
 from .transcripts import Transcripts
 
 
@@ -28,23 +28,23 @@ class PondSessionStore:
         self.pond = self._transcripts.pond
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        await run_sync(self._transcripts.append, key, entries)
+        await in_thread(self._transcripts.append, key, entries)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
-        return await run_sync(self._transcripts.load, key)
+        return await in_thread(self._transcripts.load, key)
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
-        return await run_sync(self._transcripts.sessions, project_key)
+        return await in_thread(self._transcripts.sessions, project_key)
 
     async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
-        return await run_sync(self._transcripts.summaries, project_key)
+        return await in_thread(self._transcripts.summaries, project_key)
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
-        return await run_sync(self._transcripts.subkeys, key)
+        return await in_thread(self._transcripts.subkeys, key)
 
     async def delete(self, key: SessionKey) -> None:
         """Erase a session with its subagents, or one subagent. Sessions that continued it elsewhere stay."""
-        await run_sync(self._transcripts.delete, key)
+        await in_thread(self._transcripts.delete, key)
 
     def close(self) -> None:
         self._transcripts.close()

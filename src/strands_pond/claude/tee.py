@@ -2,18 +2,18 @@
 
 import logging
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from functools import cached_property
 
-from anyio.to_thread import run_sync
 from cachetools import LRUCache
 from claude_agent_sdk import SessionKey, SessionStore, SessionStoreEntry
 
+from ..adapter import UNSET
 from ..errors import ErasedError, UnavailableError
-from ..limits import check_id
+from ..log.limits import check_id
 from ..pond import PondLike
-from ..seam import UNSET
+from ..system.threads import wait_for
 from .transcripts import Transcripts
 
 logger = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class TeeSessionStore:
         if was_idle or (is_new and has_room):
             copies += await self._catch_up(first=name)
         if was_idle and copies:
-            await _wait(copies[-1], self._patience)
+            await wait_for(copies[-1], self._patience)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         with self._lock:
@@ -91,9 +91,9 @@ class TeeSessionStore:
 
     async def flush(self) -> None:
         """Wait until the pond has every entry that this store was given. Raises if the pond cannot be reached."""
-        await _wait(self._copier.submit(lambda: None))
+        await wait_for(self._copier.submit(lambda: None))
         await self._catch_up()
-        await _wait(self._copier.submit(lambda: None))
+        await wait_for(self._copier.submit(lambda: None))
         if self._behind:
             raise UnavailableError(f"The pond lacks entries of {len(self._behind)} transcripts. The log has the cause.")
 
@@ -103,7 +103,7 @@ class TeeSessionStore:
         try:
             # The pond goes first: if it fails, the primary still lists the session, and the delete can be tried again.
             deletion = self._copier.submit(lambda: self._transcripts.delete(key))
-            await _wait(deletion)
+            await wait_for(deletion)
             deletion.result()
             await self._primary.delete(key)
         finally:
@@ -177,7 +177,3 @@ def _offers(store: SessionStore, method: str) -> bool:
     return getattr(store, method, None) is not None and getattr(type(store), method, None) is not getattr(
         SessionStore, method
     )
-
-
-async def _wait(future: "Future[None]", seconds: float | None = None) -> None:
-    await run_sync(wait, [future], seconds, abandon_on_cancel=True)

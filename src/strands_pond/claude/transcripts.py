@@ -8,20 +8,19 @@ from typing import Any
 
 from claude_agent_sdk import fold_session_summary
 
-from .. import clock, codec
-from ..backends.base import Listing
+from ..adapter import Adapter
+from ..clients.claude.entries import SOURCE, noted
+from ..clients.shared.lines import Line
+from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
-from ..formats.claude import SOURCE
-from ..formats.claude.transcript import Tally, noted
-from ..formats.lines import Line
-from ..limits import check_id
-from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View
+from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View, clock, codec
+from ..log.limits import check_id
 from ..operations import erasing
 from ..pond import PondLike
-from ..seam import Seam
+from ..stores.base import Listing
 
 
-class Transcripts(Seam):
+class Transcripts(Adapter):
     def __init__(self, pond: PondLike, project: str) -> None:
         super().__init__(pond, project, None)
 
@@ -31,7 +30,7 @@ class Transcripts(Seam):
         lines = [_line(entry) for entry in entries]
         if not lines:
             return
-        with self._journal.memo((key, SOURCE, stream), partial(Tally, stream)) as tally:
+        with self._writer.memo((key, SOURCE, stream), partial(Tally, stream, "uuid")) as tally:
 
             def plan(view: View | None) -> Change | None:
                 if view and view.head.format != SOURCE:
@@ -40,18 +39,18 @@ class Transcripts(Seam):
                     return None
                 info = view.head.info if view else Info(SOURCE, clock.now(), subagent=True)
                 if stream == MAIN:
-                    added = [line for line, _ in missing]
+                    added = [line.entry for line, _ in missing]
                     # A session that was imported has no summary to fold into. The next listing makes one.
                     can_fold = info.subagent or info.summary is not None
-                    summary = _fold(info.summary, key, [line.entry for line in added]) if can_fold else None
+                    summary = _fold(info.summary, key, added) if can_fold else None
                     info = noted(info, added).but(summary=summary)
                 return Change([record for _, record in missing], None if view and info == view.head.info else info)
 
-            self._journal.write(key, plan)
+            self._writer.write(key, plan)
 
     def load(self, sdk_key: Any) -> list[Any] | None:
         key, stream = self._place(sdk_key)
-        with self._scope.backend.read(key) as view:
+        with self._scope.store.read(key) as view:
             records = view.entries(stream) if view and view.head.format == SOURCE else []
         return codec.decode_all([record.body for record in records]) or None
 
@@ -62,7 +61,7 @@ class Transcripts(Seam):
 
     def summaries(self, project_key: str) -> list[Any]:
         heads = self._heads(project_key)
-        made = self._journal.write_many([(head.key, _add_summary) for head in heads if head.info.summary is None])
+        made = self._writer.write_many([(head.key, _add_summary) for head in heads if head.info.summary is None])
         summaries = {head.key: head.info.summary for head in (*heads, *made) if isinstance(head, Head)}
         return [
             {"session_id": head.key.session_id, "mtime": head.updated_at // 1000, "data": dict(summary)}
@@ -71,7 +70,7 @@ class Transcripts(Seam):
         ]
 
     def subkeys(self, sdk_key: Any) -> list[str]:
-        with self._scope.backend.read(self._place(sdk_key)[0]) as view:
+        with self._scope.store.read(self._place(sdk_key)[0]) as view:
             return (
                 [stream for stream in view.streams() if stream != MAIN] if view and view.head.format == SOURCE else []
             )
@@ -79,12 +78,12 @@ class Transcripts(Seam):
     def delete(self, sdk_key: Any) -> None:
         key, stream = self._place(sdk_key)
         erasing.require_erasure(self._scope)
-        with self._scope.backend.read(key) as view:
+        with self._scope.store.read(key) as view:
             if view and view.head.format != SOURCE:
                 return
         if stream != MAIN:
-            self._journal.write(key, partial(_remove_stream, stream))
-            self._scope.backend.recover(key.project)
+            self._writer.write(key, partial(_remove_stream, stream))
+            self._scope.store.recover(key.project)
             return
         with suppress(NotFoundError):
             erasing.erase(self._scope.narrowed(key.project), key.session_id, "spare")
@@ -97,7 +96,7 @@ class Transcripts(Seam):
         return key, MAIN if sdk_key.get("subpath") is None else check_id(sdk_key["subpath"], "subpath")
 
     def _heads(self, project_key: str) -> list[Head]:
-        heads = self._scope.backend.heads(Listing(self._project(project_key), SOURCE))
+        heads = self._scope.store.heads(Listing(self._project(project_key), SOURCE))
         return [head for head in heads if not head.info.subagent]
 
 
@@ -105,7 +104,7 @@ def _line(entry: Any) -> Line:
     body = codec.encode(entry, "entry")
     if not body.startswith(b"{"):
         raise InvalidInputError("A transcript entry must be a JSON object: string keys, and no bytes.")
-    return Line.of(codec.decode(body), body)
+    return Line(codec.decode(body), body)
 
 
 def _fold(summary: dict[str, Any] | None, key: Key, entries: list[Any]) -> dict[str, Any]:

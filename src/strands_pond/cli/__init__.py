@@ -21,7 +21,7 @@ def main(context: click.Context, url: str | None, project: str | None) -> None:
 @main.command()
 def demo() -> None:
     """Take a tour that needs no key. An agent stops, comes back, is found, and moves to another client."""
-    from ..demo import run
+    from .demo import run
 
     run()
 

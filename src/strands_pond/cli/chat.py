@@ -1,12 +1,13 @@
 """A conversation, and search hits, as people read them."""
 
 from collections import defaultdict
+from datetime import datetime
 
 from rich.text import Text
 
-from .. import codec
+from ..log import codec
 from ..model import Hit, Message, Part, Session
-from .output import console, counted, local_time, one_line, text
+from .output import console, counted, local_time, one_line, text, whereabouts
 
 _ROLE_STYLES = {"user": "bold cyan", "assistant": "bold green"}
 _FOLDED_WIDTH = 100
@@ -16,19 +17,21 @@ def print_chat(session: Session, messages: list[Message], unfold: bool) -> None:
     out = console()
     width = min(out.width, _FOLDED_WIDTH)
     out.print(text(one_line(session.title or session.id), "bold"), no_wrap=True, overflow="ellipsis")
-    lines = [
-        text(one_line(f"{session.id} · {session.source} · project {session.project}"), "dim"),
-    ]
+    lines = [text(whereabouts(session.id, session.source, session.project), "dim")]
     speaker = None
     for message in messages:
         # A tool's result stays under the turn that called it.
         if message.role != "tool" and (message.role, message.stream) != speaker:
             speaker = (message.role, message.stream)
-            details = text(one_line(f"{local_time(message.created_at)} · {message.id}"), "dim")
-            lines += [Text(), Text.assemble((message.role, _ROLE_STYLES.get(message.role, "bold")), "  ", details)]
+            lines += [Text(), _byline(message.role, message.created_at, message.id)]
         lines += [line for part in message.parts if (line := _part(part, unfold, width)) is not None]
     for line in lines:
         out.print(line, soft_wrap=not out.is_terminal)
+
+
+def _byline(role: str, at: datetime | None, message_id: str) -> Text:
+    details = text(one_line(f"{local_time(at)} · {message_id}"), "dim")
+    return Text.assemble((role, _ROLE_STYLES.get(role, "bold")), "  ", details)
 
 
 def _part(part: Part, unfold: bool, width: int) -> Text | None:
@@ -64,14 +67,11 @@ def print_hits(hits: list[Hit]) -> None:
         if number:
             out.print()
         out.print(text(one_line(first.title or first.session_id), "bold"), no_wrap=True, overflow="ellipsis")
-        out.print(
-            text(one_line(f"{first.session_id} · {first.source} · project {first.project}"), "dim"), soft_wrap=True
-        )
+        out.print(text(whereabouts(first.session_id, first.source, first.project), "dim"), soft_wrap=True)
         for hit in (first, *others):
             snippet = text(hit.snippet)
             for start, stop in hit.highlights:
                 snippet.stylize("bold yellow", start, stop)
-            details = text(one_line(f"{local_time(hit.created_at)} · {hit.message_id}"), "dim")
-            out.print(Text.assemble("  ", (hit.role, _ROLE_STYLES.get(hit.role, "bold")), "  ", details))
+            out.print(Text("  ") + _byline(hit.role, hit.created_at, hit.message_id))
             for line in snippet.wrap(out, max(out.width - 4, 10)):
                 out.print(Text("    ") + line, soft_wrap=True)

@@ -10,12 +10,13 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from ..backends.base import Listing
-from ..errors import NotFoundError, PondError
+from .. import clients
+from ..clients.shared.projects import project_key
+from ..errors import AmbiguousError, NotFoundError, PondError
 from ..pond import Pond
-from ..projects import project_key
-from ..scope import only
 from .output import one_line
+
+CLIENT_NAMES = ", ".join(client.name for client in clients.CLIENTS)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -61,14 +62,15 @@ class Context:
 
 def complete(pond: Pond, typed: str) -> tuple[str, str]:
     """The project and id of the session that has this id, or else of the only one that starts with it."""
-    scope = pond._scope
     try:
         session = pond.session(typed)
     except NotFoundError:
-        keys = [head.key for head in scope.backend.heads(Listing(scope.project, id_prefix=typed))]
+        keys = [(session.project, session.id) for session in pond.sessions(prefix=typed)]
         if not keys:
             raise NotFoundError(f"No session's id starts with {typed!r}. See `strands-pond sessions`.") from None
-        return only(keys, typed)
+        if len(keys) > 1:
+            raise AmbiguousError.among(keys, typed) from None
+        return keys[0]
     return session.project, session.id
 
 
@@ -76,10 +78,9 @@ def suggest_ids(context: click.Context, _: click.Parameter, typed: str) -> list[
     options = Context(**{name: context.find_root().params.get(name) for name in ("url", "project")})
     try:
         with Pond(options.url, create=False) as pond:
-            scope = options.confine(pond)._scope
-            heads = scope.backend.heads(Listing(scope.project, id_prefix=typed or None, limit=50))
+            found = options.confine(pond).sessions(limit=50, prefix=typed or None)
     except PondError:
         return []
     # The shell puts a suggestion on the command line as it is, where `$(…)` or `;` in an id would run.
-    plain = (head for head in heads if shlex.quote(head.key.session_id) == head.key.session_id)
-    return [CompletionItem(head.key.session_id, help=one_line(head.title or "")) for head in plain]
+    plain = (session for session in found if shlex.quote(session.id) == session.id)
+    return [CompletionItem(session.id, help=one_line(session.title or "")) for session in plain]

@@ -1,29 +1,25 @@
 """The commands that move sessions in, across and out."""
 
 import os
-import shlex
 
 import click
 
+from .. import clients
 from ..errors import NotFoundError
-from ..operations.resuming import TARGETS
+from ..operations.reports import ImportReport, Resumed
 from ..pond import Pond
-from ..reports import ImportReport, Resumed
-from .context import Context, complete, json_option, suggest_ids
+from .context import CLIENT_NAMES, Context, complete, json_option, suggest_ids
 from .output import counted, one_line, print_json, printable, progress, say
 
 
-@click.command("import")
+@click.command("import", help=f"Import sessions of {CLIENT_NAMES}. With no path, from the clients' usual folders.")
 @click.argument("paths", nargs=-1, type=click.Path(readable=False))
 @json_option
 @click.pass_obj
 def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
-    """Import sessions of Claude Code, Codex, opencode or Strands. With no path, from the clients' usual folders."""
-    from ..importers import usual_places
-
-    places = paths or tuple(map(str, usual_places()))
+    places = paths or tuple(map(str, clients.usual_places()))
     if not places:
-        raise NotFoundError("Found no folder of Claude Code, Codex or opencode. Name a file or folder to import.")
+        raise NotFoundError("Found no client's sessions in their usual places. Name a file or folder to import.")
     for place in places:
         if "://" not in place and not os.path.exists(place):
             raise NotFoundError(f"There is no file or folder {place!r}. Check the path.")
@@ -49,7 +45,7 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @click.argument("session", shell_complete=suggest_ids)
-@click.option("--to", required=True, type=click.Choice(list(TARGETS)), help="The client to carry on in.")
+@click.option("--to", required=True, type=click.Choice(list(clients.targets())), help="The client to carry on in.")
 @click.option(
     "--cwd", type=click.Path(file_okay=False), help="Where it will run.  [default: the session's folder, or this one]"
 )
@@ -77,30 +73,16 @@ def resume(
         cwd = os.getcwd()
     resumed = pond.resume(session_id, to, cwd, before, project=into, agent_id=agent, folder=folder, write_files=True)
     if as_json:
-        return print_json({**vars(resumed), "next": next_step(resumed, to, pond.url)})
-    return click.echo(printable(describe(resumed, to, pond.url)))
+        return print_json(resumed)
+    return click.echo(printable(describe(resumed, to)))
 
 
-def describe(resumed: Resumed, to: str, url: str) -> str:
+def describe(resumed: Resumed, to: str) -> str:
     how = "with its original records" if resumed.fidelity == "native" else "converted"
     lines = [f"Session {one_line(resumed.session_id)} is ready for {to}, {how} ({resumed.fidelity})."]
     if resumed.omitted:
         lines.append("Left out: " + ", ".join(f"{count} {kind}" for kind, count in resumed.omitted.items()) + ".")
-    return "\n".join(
-        [*lines, *(f"File: {path}" for path in resumed.paths), "Next:", f"  {next_step(resumed, to, url)}"]
-    )
-
-
-def next_step(resumed: Resumed, to: str, url: str) -> str:
-    session_id = resumed.session_id
-    if to == "strands":
-        return f"Agent(session_manager=PondSessionManager({session_id!r}, {url!r}, project={resumed.project!r}))"
-    commands = {
-        "claude": [["claude", "--resume", session_id]],
-        "codex": [["codex", "resume", session_id]],
-        "opencode": [["opencode", "import", *map(str, resumed.paths)], ["opencode", "--session", session_id]],
-    }[to]
-    return " && ".join(map(shlex.join, [["cd", resumed.cwd or "."], *commands]))
+    return "\n".join([*lines, *(f"File: {path}" for path in resumed.paths), "Next:", f"  {resumed.next}"])
 
 
 @click.command()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from .. import codec
+from ..log import codec
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -56,6 +56,10 @@ def print_json(value: Any) -> None:
 
 def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment and 1970 < moment.year < 9999 else ""
+
+
+def whereabouts(session_id: str, source: str, project: str) -> str:
+    return one_line(f"{session_id} · {source} · project {project}")
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,12 +6,13 @@ from typing import get_args
 import click
 import msgspec
 
-from ..backends.base import Mode
+from .. import clients
 from ..model import Role
-from .context import Context, complete, json_option, suggest_ids
+from ..search.index import Mode
+from .context import CLIENT_NAMES, Context, complete, json_option, suggest_ids
 from .output import print_json, progress, say
 
-_source_option = click.option("--source", help="strands, claude-code, codex-cli or opencode.")
+_source_option = click.option("--source", help=f"One of {', '.join(client.source for client in clients.CLIENTS)}.")
 
 
 def _day(value: str) -> date:
@@ -42,7 +43,7 @@ def sessions(context: Context, source: str | None, limit: int | None, before: st
     if not shown and (source or before or context.project):
         return say("No sessions match. Try without --project, --source and --before.")
     if not shown:
-        return say("No sessions. `strands-pond import` brings in those of Claude Code, Codex and opencode.")
+        return say(f"No sessions. `strands-pond import` brings in those of {CLIENT_NAMES}.")
     from .tables import print_sessions
 
     print_sessions(shown)

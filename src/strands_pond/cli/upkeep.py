@@ -7,9 +7,9 @@ from functools import partial
 import click
 
 from ..errors import NotFoundError
-from ..reports import EraseReport
+from ..operations.reports import EraseReport
 from .context import Context, json_option, suggest_ids
-from .output import counted, one_line, print_json, progress, say
+from .output import counted, one_line, print_json, progress, say, whereabouts
 
 _UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _NAMED_IN_A_QUESTION = 20
@@ -84,7 +84,7 @@ def _confirm(doomed: EraseReport) -> None:
 def _lines(report: EraseReport, titled: bool) -> list[str]:
     """A title helps a person decide. Once it is erased, it does not belong in a job's log."""
     return [
-        one_line(f"{s.id} · {s.source} · project {s.project}")
+        whereabouts(s.id, s.source, s.project)
         + (f"\n  {one_line(s.title)[:_TITLE_SHOWN]}" if titled and s.title else "")
         for s in report.sessions
     ]

@@ -1,1 +1,1 @@
-"""What a `Pond` does, one module for each job. Each works on any backend."""
+"""What a `Pond` does, one module for each job. Each works on any store."""

@@ -1,127 +1,128 @@
-"""Copying one store into another, whatever their backends."""
+"""Copying one store into another, whatever their stores."""
 
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from .. import codec
-from ..backends.base import Listing
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
-from ..limits import MIB
-from ..log import EDITED, REDACTED, Change, Grave, Head, Key, Record, View, all_records, differences
-from ..reports import CopyReport
-from ..scope import Scope
+from ..log import Change, Copied, Head, Key, Record, Tombstone, View, all_records, codec, differences
+from ..log.limits import MIB
+from ..stores.base import Erasing, Listing
 from . import erasing
-
-Progress = Callable[[int, int], None]
-"""Told how much is done, and how much there is."""
+from .reports import CopyReport, Progress
+from .scope import Scope
+from .writer import Decision
 
 _BATCH_BYTES = 16 * MIB
 _BATCH_SESSIONS = 1000
 
 
 def copy(source: Scope, target: Scope, progress: Progress | None) -> CopyReport:
-    if source.backend.identity == target.backend.identity:
+    if source.store.identity == target.store.identity:
         raise InvalidInputError("The source and the destination are the same store.")
     # Narrowing refuses two different projects.
     project = source.project if target.project is None else source.narrowed(target.project).project
     return _Copy(source, target, project).run(progress)
 
 
-@dataclass
-class _Session:
-    """One session on its way. As a plan, it decides what the destination needs of it."""
-
-    head: Head
-    records: list[Record]
+class _Outcome(NamedTuple):
     change: Change | None = None
     diverged: bool = False
     takes_back: bool = False
     """Whether the change redacts or erases something that the destination holds."""
 
-    def __call__(self, view: View | None) -> Change | None:
-        self.change, self.diverged, self.takes_back = None, False, False
+
+@dataclass(frozen=True)
+class _Session:
+    """One session on its way."""
+
+    head: Head
+    records: list[Record]
+
+    def plan(self, view: View | None) -> Decision[_Outcome]:
+        """What the destination needs of it."""
         if view is None or self._is_ahead_of(view):
-            self.change = self._mirror(view)
-        elif view.head.format == self.head.format:
-            self.change = self._merge(view)
+            outcome = self._mirror(view)
         else:
-            self.diverged = True
-        return self.change
+            outcome = self._merge(view) if view.head.format == self.head.format else _Outcome(diverged=True)
+        return Decision(outcome.change, outcome)
 
     def _is_ahead_of(self, view: View) -> bool:
         """Whether the destination holds an earlier state of the source, and nothing of its own."""
-        source, held = self.head, view.head
-        if _came_from(source, held):
+        source, stored = self.head, view.head
+        if _came_from(source, stored):
             return True
-        epoch, had, left_at = held.info.copied or (0, 0, 0)
-        if (epoch, left_at) != (source.epoch, held.version):
+        copied = stored.info.copied or Copied()
+        if (copied.epoch, copied.own_version) != (source.epoch, stored.version):
             return False
         # A source that was put back to an earlier state must not take its backup with it.
-        return had <= source.version or (
-            held.updated_at <= source.updated_at
+        return copied.version <= source.version or (
+            stored.updated_at <= source.updated_at
             and not any(
                 isinstance(record.slot, int) and view.get(record.stream, record.slot)
                 for record in differences(self.records, view)
             )
         )
 
-    def _mirror(self, view: View | None) -> Change:
+    def _mirror(self, view: View | None) -> _Outcome:
         """Make the destination the same as the source."""
         source, records = self.head, differences(self.records, view)
-        self.takes_back = view is not None and any(self._takes_back(record, view) for record in records)
-        purge = self.takes_back or any(not record.body for record in records)
+        takes_back = view is not None and any(self._takes_back(record, view) for record in records)
+        purge = takes_back or any(not record.body for record in records)
         change = Change(records, source.info, source.updated_at, purge, source.epoch)
         version = change.applied_to(source.key, view.head if view else None).version
-        change.info = source.info.but(copied=[source.epoch, source.version, version])
-        return change
+        change.info = source.info.but(copied=Copied(source.epoch, source.version, version))
+        return _Outcome(change, takes_back=takes_back)
 
-    def _merge(self, view: View) -> Change | None:
+    def _merge(self, view: View) -> _Outcome:
         """The destination has work of its own. It keeps that and its info, and never again counts as a mere copy."""
-        source, held = self.head, view.head
-        deleted_there = set(held.info.deleted) - set(source.info.deleted)
+        source, stored = self.head, view.head
+        deleted_there = set(stored.info.deleted) - set(source.info.deleted)
         added, taken_back, clashes = [], [], False
         for record in differences(self.records, view):
             old = view.get(record.stream, record.slot)
             if old is None:
                 added += [] if codec.digest(record.stream) in deleted_there else [record]
-            elif self._takes_back(record, view) and (not record.body or self._supersedes(record, old, held)):
+            elif self._takes_back(record, view) and (not record.body or self._supersedes(record, old, stored)):
                 taken_back.append(record)
             elif record.body and not _outranks(old, record):
                 clashes = True
-        self.takes_back = bool(taken_back)
-        info = held.info.but(summary=None, deleted=list(dict.fromkeys([*held.info.deleted, *source.info.deleted])))
+        deleted = list(dict.fromkeys([*stored.info.deleted, *source.info.deleted]))
+        info = stored.info.but(summary=None, deleted=deleted, unknown=source.info.unknown | stored.info.unknown)
+        takes_back = bool(taken_back)
         if clashes:
             # Both have changed. What the source took back is carried over even so.
-            self.diverged = not _came_from(held, source)
-            return Change(taken_back, info, held.updated_at, purge=True) if taken_back else None
-        info = info.but(copied=[source.epoch, source.version, 0])
-        return Change(taken_back + added, info, max(held.updated_at, source.updated_at), self.takes_back)
+            change = Change(taken_back, info, stored.updated_at, purge=True) if takes_back else None
+            return _Outcome(change, not _came_from(stored, source), takes_back)
+        info = info.but(copied=Copied(source.epoch, source.version))
+        change = Change(taken_back + added, info, max(stored.updated_at, source.updated_at), takes_back)
+        return _Outcome(change, takes_back=takes_back)
 
     def _takes_back(self, record: Record, view: View) -> bool:
         if record.body:
-            return bool(record.marks & REDACTED and view.get(record.stream, record.slot))
+            return bool(record.is_replacement and view.get(record.stream, record.slot))
         stream = codec.digest(record.stream)
         return stream in self.head.info.deleted and stream not in view.head.info.deleted
 
-    def _supersedes(self, redaction: Record, old: Record, held: Head) -> bool:
+    def _supersedes(self, redaction: Record, old: Record, stored: Head) -> bool:
         """Whether the destination's record is the one that was redacted, and not its own work in the same slot."""
-        if _outranks(old, redaction) or old.marks & redaction.marks & EDITED:
+        if _outranks(old, redaction) or (old.is_edit and redaction.is_edit):
             return False
         # A value's seq does not outlive it, so where there is any doubt the text goes.
         if isinstance(old.slot, str):
-            return held.epoch == self.head.epoch or _version_had(held, self.head) > 0
-        return redaction.seq <= _version_had(held, self.head) or old.seq <= _version_had(self.head, held)
+            return stored.epoch == self.head.epoch or _version_had(stored, self.head) > 0
+        return redaction.seq <= _version_had(stored, self.head) or old.seq <= _version_had(self.head, stored)
 
 
-def _outranks(held: Record, offered: Record) -> bool:
+def _outranks(stored: Record, offered: Record) -> bool:
     """A redaction outranks anything else in its slot. An edit outranks only an original."""
-    return bool(held.marks & REDACTED and not (held.marks & EDITED and offered.marks & REDACTED))
+    return stored.is_redaction or (stored.is_edit and not offered.is_replacement)
 
 
 def _version_had(copy: Head, original: Head) -> int:
     """The version of `original` that was last copied into `copy`, or 0."""
-    epoch, version, _ = copy.info.copied or (0, 0, 0)
-    return version if epoch == original.epoch else 0
+    copied = copy.info.copied or Copied()
+    return copied.version if copied.epoch == original.epoch else 0
 
 
 def _came_from(copy: Head, original: Head) -> bool:
@@ -130,8 +131,8 @@ def _came_from(copy: Head, original: Head) -> bool:
 
 class _Copy:
     def __init__(self, source: Scope, target: Scope, project: str | None) -> None:
-        self._source = source.backend
-        self._target = target.backend
+        self._source = source.store
+        self._target = target.store
         self._scope = target
         self._project = project
         self._report = CopyReport()
@@ -141,8 +142,12 @@ class _Copy:
     def run(self, progress: Progress | None) -> CopyReport:
         self._source.recover(self._project)
         versions = self._source.versions(self._project)
-        held = self._carry_erasures(versions.keys())
-        current = {key for key, head in held.items() if tuple(head.info.copied or ())[:2] == versions.get(key)}
+        stored = self._carry_erasures(versions.keys())
+        current = {
+            key
+            for key, head in stored.items()
+            if (copied := head.info.copied) and (copied.epoch, copied.version) == versions.get(key)
+        }
         self._report.unchanged = sum(bool(key.session_id) for key in current)
         keys = [key for key in versions if key not in current and key not in self._unpurged]
         batch: list[_Session] = []
@@ -172,48 +177,56 @@ class _Copy:
 
     def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
-        graves: dict[str, list[Grave]] = {}
-        for grave in self._source.graves(self._project):
-            graves.setdefault(grave.session_digest, []).append(grave)
-        held = {head.key: head for head in self._target.heads(Listing(self._project, hidden=True))}
-        for key, head in list(held.items()):
-            epochs = (head.epoch, *(head.info.copied or ())[:1])
-            causes = [grave for grave in graves.get(key.digests[1], ()) if grave.final or grave.epoch in epochs]
-            if causes and not self._target.can_purge:
+        tombstones: dict[str, list[Tombstone]] = {}
+        for tombstone in self._source.tombstones(self._project):
+            tombstones.setdefault(tombstone.session_digest, []).append(tombstone)
+        stored = {head.key: head for head in self._target.heads(Listing(self._project, hidden=True))}
+        for key, head in list(stored.items()):
+            epochs = (head.epoch, (head.info.copied or head).epoch)
+            causes = [
+                tombstone
+                for tombstone in tombstones.get(key.digests[1], ())
+                if tombstone.final or tombstone.epoch in epochs
+            ]
+            if causes and not isinstance(self._target, Erasing):
                 self._unpurged.append(key)
             elif causes:
                 # What was made from it goes too, unless the source has it: there, it may have been continued.
-                kept = at_source & {Key(*child) for child in head.info.children}
-                gone = erasing.erase_head(self._scope, held.pop(key), any(g.final for g in causes), kept=kept)
+                kept = at_source & set(head.info.children)
+                gone = erasing.erase_head(self._scope, stored.pop(key), any(g.final for g in causes), kept=kept)
                 self._report.erased += sum(bool(session.id) for session in gone.sessions)
-        if self._target.can_purge:
-            known = set(self._target.graves(self._project))
-            self._target.add_graves([grave for group in graves.values() for grave in group if grave not in known])
-        return held
+        if isinstance(self._target, Erasing):
+            known = set(self._target.tombstones(self._project))
+            self._target.add_tombstones(
+                [tombstone for group in tombstones.values() for tombstone in group if tombstone not in known]
+            )
+        return stored
 
     def _write(self, batch: list[_Session]) -> None:
-        outcomes = self._scope.journal.write_many([(session.head.key, session) for session in batch])
-        for session, outcome in zip(batch, outcomes, strict=True):
+        outcomes = self._scope.writer.decide_many([(session.head.key, session.plan) for session in batch])
+        written = []
+        for session, (head, outcome) in zip(batch, outcomes, strict=True):
             key = session.head.key
-            if isinstance(outcome, ErasedError):
+            if isinstance(head, ErasedError):
                 self._report.refused += 1
                 continue
-            if session.diverged:
+            if outcome.diverged:
                 self._diverged.append(key)
-            if session.takes_back and not self._target.can_purge:
+            if outcome.takes_back and not isinstance(self._target, Erasing):
                 self._unpurged.append(key)
-            if session.change:
+            if head and outcome.change:
                 self._report.sessions += bool(key.session_id)
-                self._report.records += len(session.change.records)
-        self._verify([(session, head) for session, head in zip(batch, outcomes, strict=True) if isinstance(head, Head)])
+                self._report.records += len(outcome.change.records)
+                written.append((head, outcome.change))
+        self._verify(written)
 
-    def _verify(self, written: list[tuple[_Session, Head]]) -> None:
-        views = self._target.read_many([head.key for _, head in written])
-        for (session, head), view in zip(written, views, strict=True):
+    def _verify(self, written: list[tuple[Head, Change]]) -> None:
+        views = self._target.read_many([head.key for head, _ in written])
+        for (head, change), view in zip(written, views, strict=True):
             # One that has been written since cannot be compared.
-            if session.change is None or (view and view.head.version != head.version):
+            if view and view.head.version != head.version:
                 continue
-            for record in session.change.records:
+            for record in change.records:
                 stored = view.get(record.stream, record.slot) if view else None
                 if (stored.body if stored else b"") != record.body:
                     raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")

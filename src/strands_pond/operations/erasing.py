@@ -1,19 +1,20 @@
-"""Deciding what an erasure takes with it. The backend removes the bytes."""
+"""Deciding what an erasure takes with it. The store removes the bytes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from ..backends.base import Listing
+from .. import clients
+from ..clients.base import Client
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
-from ..formats.strands import slots
-from ..journal import Journal
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, backwards
-from ..reports import EraseReport
-from ..scope import Scope
+from ..stores.base import Erasing, Listing
 from . import lineage
 from .reading import head_of, listed_head, messages_of
+from .reports import EraseReport
+from .scope import Scope
+from .writer import Writer
 
 OnContinued = Literal["refuse", "erase", "spare"]
 
@@ -21,18 +22,18 @@ OnContinued = Literal["refuse", "erase", "spare"]
 def erase(
     scope: Scope, session_id: str, on_continued: OnContinued, allow_reuse: bool = False, dry_run: bool = False
 ) -> EraseReport:
-    require_erasure(scope)
+    store = require_erasure(scope)
     try:
         head = _head(scope, session_id)
     except NotFoundError:
         # An erasure that raised or was killed has already taken the session out of sight.
-        scope.backend.recover(scope.project)
-        graves = [grave for grave in scope.backend.graves(scope.project) if grave.had_id(session_id)]
-        if not graves:
+        scope.store.recover(scope.project)
+        tombstones = [tombstone for tombstone in scope.store.tombstones(scope.project) if tombstone.had_id(session_id)]
+        if not tombstones:
             raise
         # A chat that was cleared can still be erased for good, unless it is unclear whose is meant.
-        if not (allow_reuse or dry_run) and len({grave.project_digest for grave in graves}) == 1:
-            scope.backend.add_graves([grave._replace(final=True) for grave in graves if not grave.final])
+        if not (allow_reuse or dry_run) and len({tombstone.project_digest for tombstone in tombstones}) == 1:
+            store.add_tombstones([tombstone._replace(final=True) for tombstone in tombstones if not tombstone.final])
         return EraseReport()
     report = EraseReport()
     _erase_derived(scope, [head], on_continued, report, dry_run)
@@ -53,10 +54,8 @@ def erase_head(
 def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseReport:
     require_erasure(scope)
     if not dry_run:
-        scope.backend.recover(scope.project)
-    heads = scope.backend.heads(
-        Listing(scope.project, before=None if idle_since is None else (idle_since, Key("", "")))
-    )
+        scope.store.recover(scope.project)
+    heads = scope.store.heads(Listing(scope.project, before=None if idle_since is None else (idle_since, Key("", ""))))
     if idle_since is not None:
         heads = list(_still_idle(scope, heads, idle_since))
     report = EraseReport()
@@ -67,20 +66,20 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
     return report
 
 
-def remove_offloaded(journal: Journal, project: str, call_ids: set[str]) -> None:
-    """Remove the results of these tool calls that Strands put under `offloader/<call id>_<n>`."""
+def remove_offloaded(writer: Writer, client: Client, project: str, call_ids: set[str]) -> None:
+    """Remove the results of these tool calls from the project's loose values."""
 
     def plan(view: View | None) -> Change | None:
-        names = view.names(MAIN, slots.STORAGE) if view else []
-        records = [Record(MAIN, name, REMOVED) for name in names if slots.offloaded_call(name) in call_ids]
+        records = [Record(MAIN, name, REMOVED) for name, call in _offloaded(view, client).items() if call in call_ids]
         return Change(records, purge=True) if records else None
 
-    journal.write(Key(project, LOOSE), plan)
+    writer.write(Key(project, LOOSE), plan)
 
 
-def require_erasure(scope: Scope) -> None:
-    if not scope.backend.can_purge:
-        raise UnsupportedError.cannot_erase()
+def require_erasure(scope: Scope) -> Erasing:
+    if not isinstance(store := scope.store, Erasing):
+        raise UnsupportedError("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
+    return store
 
 
 def _head(scope: Scope, session_id: str) -> Head:
@@ -95,7 +94,7 @@ def _head(scope: Scope, session_id: str) -> Head:
 
 def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterator[Head]:
     for listed in heads:
-        with scope.backend.read(listed.key) as view:
+        with scope.store.read(listed.key) as view:
             head = view.head if view else None
         if head and head.updated_at < idle_since:
             yield head
@@ -114,7 +113,7 @@ def _erase_derived(
         seen = {*kept, *(head.key for head in roots)}
         derived = [child for root in roots for child in _derived(scope, root, on_continued, seen)]
         if not dry_run and on_continued == "spare":
-            lineage.bridge(scope.journal, [*roots, *derived])
+            lineage.reparent(scope.writer, [*roots, *derived])
         # One that is continued at this very moment is passed over, and then looked at again.
         untouched = None if on_continued == "erase" else max((head.updated_at for head in derived), default=0) + 1
         erased_before = len(report.sessions)
@@ -125,7 +124,7 @@ def _erase_derived(
 
 def _derived(scope: Scope, parent: Head, on_continued: OnContinued, seen: set[Key]) -> Iterator[Head]:
     """The sessions that go with this one, each after its own children."""
-    for child, continued in lineage.children(scope.backend, parent):
+    for child, continued in lineage.children(scope.store, parent):
         if child.key in seen or (continued and on_continued == "spare"):
             continue
         is_out_of_reach = scope.project not in (None, child.key.project)
@@ -150,26 +149,27 @@ def _erase(
 ) -> None:
     if heads and not dry_run:
         _remove_results_of(scope, heads)
-        heads = scope.backend.erase(heads, final, idle_since)
+        heads = require_erasure(scope).erase(heads, final, idle_since)
     report.sessions += [head.session() for head in heads]
     report.files += [Path(name) for head in heads for name in head.info.files]
 
 
 def _erase_loose_values(scope: Scope, key: Key, report: EraseReport, dry_run: bool) -> None:
-    with scope.backend.read(key) as view:
+    with scope.store.read(key) as view:
         if view is None:
             return
-        head, report.values = view.head, len(view.names(MAIN, slots.STORAGE))
+        head, report.values = view.head, len(view.names(MAIN))
     if not dry_run:
-        scope.backend.erase([head], final=False)
+        require_erasure(scope).erase([head], final=False)
 
 
 def _remove_results_of(scope: Scope, heads: list[Head]) -> None:
-    """Strands offloads large tool results to `offloader/<call id>_<n>`, a key that names no session."""
-    for project in {head.key.project for head in heads if head.format == slots.SOURCE}:
-        loose = Key(project, LOOSE)
-        with scope.backend.read(loose) as view:
-            calls = set(filter(None, map(slots.offloaded_call, view.names(MAIN) if view else ())))
+    """A client may offload large tool results to keys that name no session, only the call."""
+    for project, client in {(head.key.project, clients.of(head.format)) for head in heads}:
+        if not client.offloaded_call:
+            continue
+        with scope.store.read(Key(project, LOOSE)) as view:
+            calls = set(_offloaded(view, client).values())
         if not calls:
             continue
         going = [head for head in heads if head.key.project == project]
@@ -177,10 +177,17 @@ def _remove_results_of(scope: Scope, heads: list[Head]) -> None:
         if doomed and any(map(_has_relatives, going)):
             # A branch shares its parent's results, so they go with the last session that refers to them.
             keys = {head.key for head in going}
-            for other in scope.backend.heads(Listing(project, slots.SOURCE)):
+            for other in scope.store.heads(Listing(project, client.source)):
                 if other.key not in keys and _has_relatives(other):
                     doomed -= _call_ids(scope, other.key)
-        remove_offloaded(scope.journal, project, doomed)
+        remove_offloaded(scope.writer, client, project, doomed)
+
+
+def _offloaded(view: View | None, client: Client) -> dict[str, str]:
+    """The id of the call that each loose value is a result of, if it is one."""
+    if view is None or client.offloaded_call is None:
+        return {}
+    return {name: call for name in view.names(MAIN) if (call := client.offloaded_call(name))}
 
 
 def _has_relatives(head: Head) -> bool:
@@ -188,7 +195,7 @@ def _has_relatives(head: Head) -> bool:
 
 
 def _call_ids(scope: Scope, key: Key) -> set[str]:
-    with suppress(DamagedError), scope.backend.read(key) as view:
-        messages = messages_of(view.head, backwards(view)) if view else ()
+    with suppress(DamagedError), scope.store.read(key) as view:
+        messages = messages_of(view, backwards(view)) if view and clients.is_known(view.head.format) else ()
         return {part.call_id for message in messages for part in message.parts} - {""}
     return set()

@@ -1,1 +1,1 @@
-"""The seams for Strands Agents."""
+"""The adapters for Strands Agents."""

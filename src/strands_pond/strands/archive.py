@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from .. import codec
-from ..formats.fields import Json
-from ..formats.strands import slots
-from ..log import REMOVED, Record, View, value_of
+from ..clients.shared.fields import Json
+from ..clients.strands import slots
+from ..log import REMOVED, Record, View, codec, value_of
+from ..system.threads import finish
 from .internals import archived_bytes
-from .workers import finish
 
 Entries = dict[str, Any]
 """The archive's own bytes objects by key, which take no more memory and are equal at a glance."""

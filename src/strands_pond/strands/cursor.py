@@ -1,13 +1,14 @@
-"""One agent's hold on its stream. It is what turns a second writer into a conflict."""
+"""How far one agent has read its stream, which is what turns a second writer into a conflict."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from .. import clients
+from ..clients.strands import agent, slots
 from ..errors import ConflictError, ErasedError
-from ..formats.strands import agent, slots
-from ..journal import Journal
-from ..log import REDACTED, Change, Key, Record, View
+from ..log import Change, Key, Record, View
 from ..operations import erasing, redacting
+from ..operations.writer import Decision, Writer
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -21,23 +22,23 @@ class Cursor:
     """
 
     def __init__(
-        self, journal: Journal, key: Key, stream: str, view: View | None, watched: Sequence[str] = AGENT_VALUES
+        self, writer: Writer, key: Key, stream: str, view: View | None, watched: Sequence[str] = AGENT_VALUES
     ) -> None:
-        self._journal = journal
+        self._writer = writer
         self.key = key
         self._stream = stream
         self._values = watched
         self._epoch = view.head.epoch if view else None
         self._version = view.head.version if view else 0
         self.end = view.end(stream) if view else 0
-        self._lost = False
-        self._owed: deque[tuple[Build, bool]] = deque()
+        self._has_conflict = False
+        self._pending: deque[tuple[Build, bool]] = deque()
         # What a redaction has yet to take out of other sessions, and out of offloaded tool results.
         self._redacted_texts: dict[str, str] = {}
         self._redacted_calls: set[str] = set()
 
     def conflict(self) -> ConflictError:
-        self._lost = True
+        self._has_conflict = True
         return ConflictError(
             f"Another writer has changed {self._stream or self._values[0]!r} in session {self.key.session_id!r}. "
             "Nothing was overwritten. Reload the session by creating the agent again, then retry."
@@ -48,29 +49,26 @@ class Cursor:
         self.flush()
         self._commit(build, even_if_behind)
 
-    def owe(self, build: Build, even_if_behind: bool = False) -> None:
+    def enqueue(self, build: Build, even_if_behind: bool = False) -> None:
         """Leave a write to `flush`. An agent carries on after a failure, and never says the same thing again."""
-        if not self._lost:
-            self._owed.append((build, even_if_behind))
+        if not self._has_conflict:
+            self._pending.append((build, even_if_behind))
 
     def flush(self) -> None:
-        """Make the writes that are owed, in order. One that fails is still owed."""
-        if self._lost:
+        """Make the writes that are queued, in order. One that fails stays in the queue."""
+        if self._has_conflict:
             raise self.conflict()
-        while self._owed:
-            self._commit(*self._owed[0])
-            self._owed.popleft()
+        while self._pending:
+            self._commit(*self._pending[0])
+            self._pending.popleft()
 
-    def insist(self, build: Build) -> None:
+    def force(self, build: Build) -> None:
         """Write even after a conflict. It is for a redaction, which losing a race must not undo."""
         self._commit(build, even_if_behind=True)
 
     def _commit(self, build: Build, even_if_behind: bool) -> None:
-        records: Sequence[Record] = ()
-        is_behind = False
-
-        def plan(view: View | None) -> Change | None:
-            nonlocal records, is_behind
+        def plan(view: View | None) -> Decision[tuple[Sequence[Record], bool]]:
+            """The result is the records, and whether another writer has moved the stream on as well."""
             if self._epoch is not None and (view is None or view.head.epoch != self._epoch):
                 raise ErasedError.of(self.key.session_id)
             is_behind = view is not None and self._is_behind(agent.check_source(view))
@@ -79,23 +77,25 @@ class Cursor:
                 # It may be this very write, whose answer was lost.
                 if not all(_is_stored(view, record) for record in records):
                     raise self.conflict()
-                is_behind = self._is_behind(view, records)
-                return None
-            purge = any(record.marks & REDACTED for record in records)
+                return Decision(None, (records, self._is_behind(view, records)))
+            purge = any(record.is_replacement for record in records)
             if purge and view:
+                # Noted before the write: one that lands and then fails leaves no original for its retry to see.
                 self._redacted_calls |= agent.redacted_calls(records)
                 self._redacted_texts |= agent.redacted_texts(view, records) if view.head.info.children else {}
-            return Change(records, None if view else agent.new_info(), purge=purge) if records else None
+            change = Change(records, None if view else agent.new_info(), purge=purge) if records else None
+            return Decision(change, (records, is_behind))
 
-        if head := self._journal.write(self.key, plan):
+        head, (records, is_behind) = self._writer.decide(self.key, plan)
+        if head:
             self._epoch = head.epoch
             self._version = self._version if is_behind else head.version
             self.end = self._end_after(records)
             if self._redacted_texts:
-                redacting.carry_redaction(self._journal, head, self._redacted_texts)
+                redacting.carry_redaction(self._writer, head, self._redacted_texts)
                 self._redacted_texts = {}
             if self._redacted_calls:
-                erasing.remove_offloaded(self._journal, self.key.project, self._redacted_calls)
+                erasing.remove_offloaded(self._writer, clients.of(slots.SOURCE), self.key.project, self._redacted_calls)
                 self._redacted_calls = set()
 
     def _is_behind(self, view: View, own: Sequence[Record] = ()) -> bool:

@@ -1,18 +1,56 @@
-"""Everything that this package uses of Strands that is not public. `tests/strands/test_internals.py` watches it."""
+"""Everything that this package uses of Strands that is not public.
+
+Each use is checked when its adapter is made, so a Strands that has changed one is refused there and then.
+"""
 
 import asyncio
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
+from importlib.metadata import version
 from typing import Any
 
+import strands
 from strands.hooks import MessageAddedEvent
 from strands.storage import Storage
-from strands.storage.storage import _NamespacedStorage
+
+from ..clients.strands.agent import INTERNAL_STATE, Times
+from ..errors import UnsupportedError
 
 _BLOCKING_CALLS = "strands._async"
 _CONTEXT_MANAGER = "strands._context_manager."
 _REPOSITORY_MANAGER = "strands.session.repository_session_manager"
+
+
+def require_repository() -> None:
+    """Check what `PondRepository` uses."""
+    manager = _get(strands, "session.RepositorySessionManager")
+    for name in ("__init__", "initialize", "append_message", "sync_agent", "redact_latest_message"):
+        method = inspect.unwrap(_get(manager, name))
+        expected = {"self"} if name == "__init__" else {"self", "agent"}
+        if method.__globals__["__name__"] != _REPOSITORY_MANAGER or not expected <= set(method.__code__.co_varnames):
+            raise _changed(f"RepositorySessionManager.{name}")
+    if INTERNAL_STATE not in _get(strands, "types.session.SessionAgent.__dataclass_fields__"):
+        raise _changed(f"SessionAgent.{INTERNAL_STATE}")
+
+
+def require_agent(agent: Any) -> None:
+    """Check what `PondSessionManager` uses of an agent."""
+    for path in ("state._get_version", "hooks._registered_callbacks"):
+        _get(agent, path)
+    if getattr(agent, "context_manager", None):
+        _get(agent, "context_manager._archive_for")
+    if (archive := archive_of(agent)) is not None:
+        for name in ("_storage", "is_durable", "list", "load_snapshot", "owner_ids_of", "redact_message"):
+            _get(archive, name)
+
+
+def require_async() -> None:
+    """Check what the adapters with async methods use."""
+    _get(strands, "_async.run_async")
+    _get(strands, "storage.storage._NamespacedStorage")
 
 
 def calling_manager() -> Mapping[str, Any]:
@@ -51,6 +89,8 @@ def before_context_manager(agent: Any, callback: Callable[[Any], None]) -> None:
         if (getattr(entry.callback, "__module__", None) or "").startswith(_CONTEXT_MANAGER):
             entries.insert(index, replace(entry, callback=lambda event: callback(event.message)))
             return
+    if archive_of(agent) is not None:
+        raise _changed("the context manager's hook")
 
 
 def archive_of(agent: Any) -> Any:
@@ -73,4 +113,31 @@ async def archived_bytes(archive: Any, key: str) -> bytes | None:
 
 def namespaced(storage: Storage, prefix: str) -> Storage:
     """A view that the SDK knows to be namespaced, and so does not prefix again."""
-    return _NamespacedStorage(storage, prefix)
+    view: Storage = _get(strands, "storage.storage._NamespacedStorage")(storage, prefix)
+    return view
+
+
+def internal_state(saved: Any) -> dict[str, Any]:
+    """A `SessionAgent`'s interrupts and model state."""
+    state: dict[str, Any] = getattr(saved, INTERNAL_STATE)
+    return state
+
+
+def new_session_agent(agent_id: str, state: Any, manager_state: Any, internals: Any, times: Times) -> Any:
+    from strands.types.session import SessionAgent
+
+    return SessionAgent(agent_id, state, manager_state, **{INTERNAL_STATE: internals}, **times._asdict())
+
+
+def _get(holder: Any, path: str) -> Any:
+    try:
+        return reduce(getattr, path.split("."), holder)
+    except AttributeError:
+        raise _changed(path) from None
+
+
+def _changed(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"strands-agents {version('strands-agents')} has changed {what}, which strands-pond relies on. "
+        "Upgrade strands-pond, or go back to an earlier strands-agents."
+    )

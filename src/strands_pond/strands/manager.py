@@ -19,13 +19,14 @@ from strands.session.session_manager import SessionManager
 from strands.types.content import Message
 from strands.types.exceptions import SessionException
 
+from ..adapter import UNSET, Adapter, raising
+from ..clients.shared.projects import DEFAULT_PROJECT
 from ..errors import InvalidInputError
 from ..pond import PondLike
-from ..scope import DEFAULT_PROJECT
-from ..seam import UNSET, Seam, raising
+from .internals import require_async
 from .saver import AgentSaver
 from .teams import Team
-from .workers import in_thread
+from .workers import off_the_loop
 
 if TYPE_CHECKING:
     from strands.multiagent import MultiAgentBase
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 _session_errors = raising(SessionException)
 
 
-class PondSessionManager(Seam, SessionManager["LocalAgent"]):
+class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
     """Keeps a session of an `Agent`, `BidiAgent`, Graph or Swarm in a pond.
 
     Args:
@@ -45,6 +46,7 @@ class PondSessionManager(Seam, SessionManager["LocalAgent"]):
 
     @_session_errors
     def __init__(self, session_id: str, pond: PondLike = None, *, project: str = UNSET) -> None:
+        require_async()
         super().__init__(pond, project, DEFAULT_PROJECT)
         self.session_id = session_id
         self._key = self._scope.key(session_id)
@@ -54,14 +56,14 @@ class PondSessionManager(Seam, SessionManager["LocalAgent"]):
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
         async def on_message(event: Any) -> None:
-            await in_thread(self.append_message, event.message, event.agent)
+            await off_the_loop(self.append_message, event.message, event.agent)
 
         async def on_rest(event: Any) -> None:
-            await in_thread(self.sync_agent, event.agent)
+            await off_the_loop(self.sync_agent, event.agent)
 
         async def on_team_step(event: Any) -> None:
             # Read on the loop, where a Graph's parallel nodes change it.
-            await in_thread(self._save_team, event.source.id, event.source.serialize_state(), next(self._readings))
+            await off_the_loop(self._save_team, event.source.id, event.source.serialize_state(), next(self._readings))
 
         registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
         registry.add_callback(MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source))
@@ -79,7 +81,7 @@ class PondSessionManager(Seam, SessionManager["LocalAgent"]):
             raise InvalidInputError(
                 f"This manager already has an agent {agent.agent_id!r}. Give each agent its own agent_id or manager."
             )
-        self._savers[agent.agent_id] = AgentSaver(self._journal, self._key, agent)
+        self._savers[agent.agent_id] = AgentSaver(self._writer, self._key, agent)
 
     @_session_errors
     def append_message(self, message: Message, agent: "LocalAgent", **kwargs: Any) -> None:
@@ -96,7 +98,7 @@ class PondSessionManager(Seam, SessionManager["LocalAgent"]):
 
     @_session_errors
     def initialize_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
-        team = self._teams[source.id] = Team(self._journal, self._key, source.id)
+        team = self._teams[source.id] = Team(self._writer, self._key, source.id)
         if (state := team.state) is not None:
             source.deserialize_state(state)
 

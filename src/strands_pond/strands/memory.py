@@ -8,18 +8,18 @@ from strands import tool
 from strands.memory import MemoryEntry, SearchOptions
 from strands.types.tools import AgentTool
 
-from .. import codec
-from ..backends.base import Mode
+from ..adapter import UNSET, Adapter
 from ..errors import InvalidInputError, NotFoundError
-from ..limits import MAX_QUERY_LENGTH, check_count
-from ..log import Record, View, existing, find_message
+from ..log import Record, View, codec, existing, find_message
+from ..log.limits import MAX_QUERY_LENGTH, check_count
 from ..model import Hit, Message
 from ..operations.reading import messages_of
 from ..pond import PondLike
-from ..seam import UNSET, Seam
-from ..text.query import parse
-from ..text.snippets import snippet
-from .workers import in_thread
+from ..search.index import Mode
+from ..search.query import parse
+from ..search.snippets import snippet
+from .internals import require_async
+from .workers import off_the_loop
 
 _MOST_RESULTS = 50
 _SMALLEST_RESULT = 400
@@ -27,7 +27,7 @@ _LOOK_AROUND = 50
 """How many records to look through for the turn on each side of a hit: tool traffic may lie between."""
 
 
-class PondMemoryStore(Seam):
+class PondMemoryStore(Adapter):
     """Lets an agent recall what was said in one project's sessions, whichever client they came from.
 
     Args:
@@ -54,6 +54,7 @@ class PondMemoryStore(Seam):
         max_chars: int = 1500,
         mode: Mode = "keyword",
     ) -> None:
+        require_async()
         super().__init__(pond, project, None)
         if self._scope.project is None:
             raise InvalidInputError("PondMemoryStore needs a project, so that no user recalls another's conversations.")
@@ -69,7 +70,7 @@ class PondMemoryStore(Seam):
     async def search(self, query: str, options: SearchOptions | None = None) -> list[MemoryEntry]:
         limit = (options or {}).get("max_search_results")
         limit = self.max_search_results or 5 if limit is None else limit
-        return await in_thread(self._recall, query[:MAX_QUERY_LENGTH], max(0, min(limit, _MOST_RESULTS)))
+        return await off_the_loop(self._recall, query[:MAX_QUERY_LENGTH], max(0, min(limit, _MOST_RESULTS)))
 
     def get_tools(self) -> list[AgentTool]:
         @tool(name=f"{self.name}_read_on")
@@ -81,7 +82,7 @@ class PondMemoryStore(Seam):
                 message_id: The message to start at.
                 offset: How many characters of that message to skip.
             """
-            return await in_thread(self._read_on, session_id, message_id, max(offset, 0))
+            return await off_the_loop(self._read_on, session_id, message_id, max(offset, 0))
 
         return [read_on]
 
@@ -94,7 +95,7 @@ class PondMemoryStore(Seam):
                 break
             if (hit.session_id, hit.message_id) in shown:
                 continue
-            with self._scope.backend.read(self._scope.key(hit.session_id)) as view:
+            with self._scope.store.read(self._scope.key(hit.session_id)) as view:
                 around = _around(view, hit) if view else []
             if around:
                 shown.update((hit.session_id, message.id) for message in around)
@@ -130,7 +131,7 @@ class PondMemoryStore(Seam):
     def _read_on(self, session_id: str, message_id: str, offset: int) -> str:
         key = self._scope.key(session_id)
         room, lines = 4 * self._max_chars, []
-        with self._scope.backend.read(key) as found:
+        with self._scope.store.read(key) as found:
             if session_id == self._exclude:
                 raise NotFoundError(f"Session {session_id!r} is not one to recall.")
             view = existing(found, key)
@@ -146,7 +147,7 @@ class PondMemoryStore(Seam):
 
 
 def _spoken(view: View, records: Iterable[Record]) -> Iterable[Message]:
-    return (message for message in messages_of(view.head, records) if message.text)
+    return (message for message in messages_of(view, records) if message.text)
 
 
 def _forwards(view: View, start: Record) -> Iterable[Record]:

@@ -7,18 +7,17 @@ from strands.session.session_repository import SessionRepository
 from strands.types.exceptions import SessionException
 from strands.types.session import Session, SessionAgent, SessionMessage, SessionType
 
-from .. import clock, codec
+from ..adapter import UNSET, Adapter, raising
+from ..clients.shared.projects import DEFAULT_PROJECT
+from ..clients.strands import agent, slots
 from ..errors import ConflictError, NotFoundError
-from ..formats.strands import agent, slots
-from ..limits import check_count, check_id
-from ..log import EDITED, MAIN, REDACTED, Change, Key, Record, View, existing, value_of
+from ..log import MAIN, Change, Key, Record, View, clock, codec, existing, value_of
+from ..log.limits import check_count, check_id
 from ..pond import PondLike
-from ..scope import DEFAULT_PROJECT
-from ..seam import UNSET, Seam, raising
 from .cursor import Cursor
-from .holds import AgentHold, Holds
-from .internals import calling_manager
+from .internals import calling_manager, new_session_agent, require_repository
 from .teams import Team
+from .writers import AgentWriter, WritersByCaller
 
 if TYPE_CHECKING:
     from strands.multiagent import MultiAgentBase
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 _session_errors = raising(SessionException)
 
 
-class PondRepository(Seam, SessionRepository):
+class PondRepository(Adapter, SessionRepository):
     """Keeps the sessions of Strands' `RepositorySessionManager` in a pond.
 
     Args:
@@ -35,8 +34,9 @@ class PondRepository(Seam, SessionRepository):
     """
 
     def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
+        _session_errors(require_repository)()
         _session_errors(super().__init__)(pond, project, DEFAULT_PROJECT)
-        self._holds = Holds()
+        self._writers = WritersByCaller()
 
     @_session_errors
     def create_session(self, session: Session, **kwargs: Any) -> Session:
@@ -52,12 +52,12 @@ class PondRepository(Seam, SessionRepository):
                 return None
             raise ConflictError(f"Session {session.session_id!r} already exists.")
 
-        self._journal.write(self._scope.key(session.session_id), plan)
+        self._writer.write(self._scope.key(session.session_id), plan)
         return session
 
     @_session_errors
     def read_session(self, session_id: str, **kwargs: Any) -> Session | None:
-        with self._scope.backend.read(self._scope.key(session_id)) as view:
+        with self._scope.store.read(self._scope.key(session_id)) as view:
             if view is None:
                 return None
             stored = value_of(agent.check_source(view), MAIN, slots.SESSION, {})
@@ -68,49 +68,49 @@ class PondRepository(Seam, SessionRepository):
     def create_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
         key, agent_id = self._place(session_id, session_agent.agent_id)
         # A cursor that has seen nothing conflicts with an agent that exists.
-        hold = AgentHold(Cursor(self._journal, key, agent_id, None), agent_id)
-        self._holds.set((session_id, agent_id), hold)
-        hold.save(session_agent)
+        writer = AgentWriter(Cursor(self._writer, key, agent_id, None), agent_id)
+        self._writers.set((session_id, agent_id), writer)
+        writer.save(session_agent)
 
     @_session_errors
     def read_agent(self, session_id: str, agent_id: str, **kwargs: Any) -> SessionAgent | None:
         key, agent_id = self._place(session_id, agent_id)
-        with self._scope.backend.read(key) as view:
+        with self._scope.store.read(key) as view:
             saved = agent.load(view, agent_id) if view else None
             if view is None or saved is None:
                 return None
-            cursor = Cursor(self._journal, key, agent_id, view)
+            cursor = Cursor(self._writer, key, agent_id, view)
             started = clock.to_datetime(view.head.info.created_at).isoformat()
 
         internals = dict(saved.internals)
-        created_at, updated_at = internals.pop(agent.COUNTED, (started, started))
+        times = agent.Times(*internals.pop(agent.COUNTED, (started, started)))
         manager_state = internals.pop(agent.MANAGER_STATE, None)
         if manager_state is None:
             # A converted session has had no conversation manager, so it takes on that of the agent which opens it.
             manager = getattr(calling_manager().get("agent"), "conversation_manager", None)
             manager_state = (manager or SlidingWindowConversationManager()).get_state()
-        loaded = SessionAgent(agent_id, saved.state, manager_state, internals, created_at, updated_at)
-        self._holds.set((session_id, agent_id), AgentHold(cursor, agent_id, loaded))
+        loaded: SessionAgent = new_session_agent(agent_id, saved.state, manager_state, internals, times)
+        self._writers.set((session_id, agent_id), AgentWriter(cursor, agent_id, loaded))
         return loaded
 
     @_session_errors
     def update_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
-        self._hold(session_id, session_agent.agent_id).save(session_agent)
+        self._agent_writer(session_id, session_agent.agent_id).save(session_agent)
 
     @_session_errors
     def create_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
-        self._hold(session_id, agent_id).add(session_message)
+        self._agent_writer(session_id, agent_id).add(session_message)
 
     @_session_errors
     def read_message(self, session_id: str, agent_id: str, message_id: int, **kwargs: Any) -> SessionMessage | None:
         key, agent_id = self._place(session_id, agent_id)
-        with self._scope.backend.read(key) as view:
+        with self._scope.store.read(key) as view:
             record = agent.check_source(view).get(agent_id, check_count(message_id, "message id")) if view else None
         return _session_messages([record])[0] if record else None
 
     @_session_errors
     def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
-        self._hold(session_id, agent_id).replace(session_message)
+        self._agent_writer(session_id, agent_id).replace(session_message)
 
     @_session_errors
     def list_messages(
@@ -119,7 +119,7 @@ class PondRepository(Seam, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         check_count(offset, "offset")
         is_restore = "agent" in calling_manager()
-        with self._scope.backend.read(key) as found:
+        with self._scope.store.read(key) as found:
             view = agent.check_source(existing(found, key))
             saved = agent.load(view, agent_id) if is_restore or not view.end(agent_id) else None
             if saved and saved.window and is_restore:
@@ -130,50 +130,46 @@ class PondRepository(Seam, SessionRepository):
                 messages = _session_messages(records)
             else:
                 raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
-        if is_restore and messages and (hold := self._holds.get((session_id, agent_id))):
-            hold.last = (messages[-1].message_id, messages[-1].to_message())
+        if is_restore and messages and (writer := self._writers.get((session_id, agent_id))):
+            writer.last = (messages[-1].message_id, messages[-1].to_message())
         return messages
 
     @_session_errors
     def create_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
         key = self._scope.key(session_id)
-        team = Team(self._journal, key, multi_agent.id, load=False)
-        self._holds.set((key, MAIN, multi_agent.id), team)
+        team = Team(self._writer, key, multi_agent.id, load=False)
+        self._writers.set((key, MAIN, multi_agent.id), team)
         team.save(multi_agent.serialize_state())
 
     @_session_errors
     def read_multi_agent(self, session_id: str, multi_agent_id: str, **kwargs: Any) -> dict[str, Any] | None:
         key = self._scope.key(session_id)
-        team = Team(self._journal, key, multi_agent_id)
+        team = Team(self._writer, key, multi_agent_id)
         state: dict[str, Any] | None = team.state
         if state is not None:
-            self._holds.set((key, MAIN, multi_agent_id), team)
+            self._writers.set((key, MAIN, multi_agent_id), team)
         return state
 
     @_session_errors
     def update_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
         name = (self._scope.key(session_id), MAIN, multi_agent.id)
-        if self._holds.get(name) is None and self.read_multi_agent(session_id, multi_agent.id) is None:
+        if self._writers.get(name) is None and self.read_multi_agent(session_id, multi_agent.id) is None:
             raise NotFoundError(f"Session {session_id!r} has no multi-agent state {multi_agent.id!r}.")
-        self._holds.get(name).save(multi_agent.serialize_state())
+        self._writers.get(name).save(multi_agent.serialize_state())
 
     def _place(self, session_id: str, agent_id: str) -> tuple[Key, str]:
         return self._scope.key(session_id), check_id(agent_id, "agent id")
 
-    def _hold(self, session_id: str, agent_id: str) -> AgentHold:
-        hold: AgentHold | None = self._holds.get((session_id, agent_id))
-        if hold is None and self.read_agent(session_id, agent_id) is None:
+    def _agent_writer(self, session_id: str, agent_id: str) -> AgentWriter:
+        writer: AgentWriter | None = self._writers.get((session_id, agent_id))
+        if writer is None and self.read_agent(session_id, agent_id) is None:
             raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
-        return hold or self._hold(session_id, agent_id)
+        return writer or self._agent_writer(session_id, agent_id)
 
 
 def _session_messages(records: list[Any]) -> list[SessionMessage]:
     stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
     return [
-        SessionMessage(message, r.slot, message if r.marks and _is_redaction(r.marks) else None, created, updated)
+        SessionMessage(message, r.slot, message if r.marks and r.is_redaction else None, created, updated)
         for r, (message, created, updated) in stored
     ]
-
-
-def _is_redaction(marks: int) -> bool:
-    return marks & (REDACTED | EDITED) == REDACTED

@@ -5,28 +5,27 @@ from typing import Any
 
 from strands import Agent, Snapshot
 
-from .. import codec
+from ..clients.shared.fields import Json
+from ..clients.strands import agent as layout
+from ..clients.strands import slots
+from ..clients.strands.drafts import Positions, identity_of
+from ..clients.strands.messages import uncut
 from ..errors import ConflictError
-from ..formats.fields import Json
-from ..formats.strands import agent as layout
-from ..formats.strands import slots
-from ..formats.strands.drafts import Positions, identity_of
-from ..formats.strands.messages import uncut
-from ..journal import Journal
-from ..limits import check_id
-from ..log import REDACTED, Key, Record, View
+from ..log import Key, Record, View, codec
+from ..log.limits import check_id
+from ..operations.writer import Writer
 from . import archive
 from .cursor import Cursor
-from .internals import archive_of, before_context_manager, state_version, volatile_archive
+from .internals import archive_of, before_context_manager, require_agent, state_version, volatile_archive
 from .pairs import mend_pairs
 from .window import Step, Window, counterpart, shadow_of
 
 
 class AgentSaver:
-    def __init__(self, journal: Journal, key: Key, agent: Any) -> None:
+    def __init__(self, writer: Writer, key: Key, agent: Any) -> None:
         """Restore the agent, if it was saved."""
         self._id = check_id(agent.agent_id, "agent id")
-        self._journal = journal
+        self._writer = writer
         self._lock = threading.Lock()
         self._window = Window(self._id)
         self._saved: dict[str, bytes] = {}
@@ -34,10 +33,11 @@ class AgentSaver:
         self._state_version: tuple[Any, int] | None = None
         self._arrived: tuple[Any, list[Any]] = (None, [])
         """The latest message, and its blocks before the context manager saw it."""
+        require_agent(agent)
         before_context_manager(agent, self._note_arrival)
-        with journal.backend.read(key) as view:
+        with writer.store.read(key) as view:
             saved = layout.load(view, self._id) if view else None
-            self._cursor = Cursor(journal, key, self._id, view)
+            self._cursor = Cursor(writer, key, self._id, view)
             self._end = self._cursor.end
             if view and saved:
                 self._restore(view, saved, agent)
@@ -49,7 +49,7 @@ class AgentSaver:
         with self._lock:
             step, records = self._changes(agent, announced, thorough)
             if records or step.rewritten:
-                self._cursor.owe(lambda view: records + self._rewrites(view, step))
+                self._cursor.enqueue(lambda view: records + self._rewrites(view, step))
             self._cursor.flush()
 
     def redact(self, agent: Any, replacement: Any) -> None:
@@ -74,22 +74,22 @@ class AgentSaver:
             return [record for place in known for record in layout.redactions(view, self._id, *place)] if view else []
 
         try:
-            if held := archive_of(agent):
-                archive.redact(held, redacted[1:])
+            if whole_archive := archive_of(agent):
+                archive.redact(whole_archive, redacted[1:])
             step, records = self._changes(agent, own, thorough=True)
         except Exception:
             # The next save would take the change for an edit, and leave the original in the history.
-            self._cursor.owe(redactions)
+            self._cursor.enqueue(redactions)
             raise
         for position in step.window.positions_of(own):
             step.rewritten.pop(position, None)
             places[0][0].append(position)
-        self._cursor.owe(lambda view: records + self._rewrites(view, step) + redactions(view))
+        self._cursor.enqueue(lambda view: records + self._rewrites(view, step) + redactions(view))
         try:
             self._cursor.flush()
         except ConflictError:
             copies = [record for record in records if record.slot in archived]
-            self._cursor.insist(lambda view: copies + redactions(view))
+            self._cursor.force(lambda view: copies + redactions(view))
             raise
 
     def _changes(self, agent: Any, announced: Any, thorough: bool) -> tuple[Step, list[Record]]:
@@ -117,7 +117,7 @@ class AgentSaver:
         if not (self._end and slots.is_message(message) and message.get("tracking_id")):
             return []
         key = self._cursor.key
-        with self._journal.memo((key, self._id), Positions) as positions, self._journal.backend.read(key) as view:
+        with self._writer.memo((key, self._id), Positions) as positions, self._writer.store.read(key) as view:
             positions.catch_up(view, self._id)
             own = (position for position in positions.get(identity_of(message), ()) if position < self._cursor.end)
             return layout.as_placed([record for at in own if view and (record := view.get(self._id, at))])
@@ -163,8 +163,8 @@ class AgentSaver:
         records = []
         for position, message in step.rewritten.items():
             # What someone else has redacted meanwhile stays redacted.
-            if view and (old := view.get(self._id, position)) and not old.marks & REDACTED:
-                earlier, created_at, _ = codec.decode(old.body)
+            if view and (old := view.get(self._id, position)) and not old.is_replacement:
+                earlier, created_at, _ = slots.entry_in(old)
                 said = uncut(message, earlier["content"])
                 records.append(slots.entry(self._id, position, said, created_at, marks=old.marks))
         return records

@@ -7,20 +7,20 @@ from strands.storage.search import KeywordSearchStrategy
 from strands.storage.storage import StorageSearchResult
 from strands.types.exceptions import StorageError
 
+from ..adapter import UNSET, Adapter, raising
+from ..clients.shared.projects import DEFAULT_PROJECT
 from ..errors import UnsupportedError
-from ..operations.values import Values
 from ..pond import PondLike
-from ..scope import DEFAULT_PROJECT
-from ..seam import UNSET, Seam, raising
-from ..text.english import STOP_WORDS
-from ..text.words import fold, words
-from .internals import namespaced
-from .workers import in_thread
+from ..search.english import STOP_WORDS
+from ..search.words import fold, words
+from .internals import namespaced, require_async
+from .values import Values
+from .workers import off_the_loop
 
 _storage_errors = raising(StorageError)
 
 
-class PondStorage(Seam):
+class PondStorage(Adapter):
     """Bytes under keys, for `SnapshotSessionManager` and anything else that takes a `Storage`. Keys are opaque.
 
     Args:
@@ -30,31 +30,32 @@ class PondStorage(Seam):
 
     @_storage_errors
     def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
+        require_async()
         super().__init__(pond, project, DEFAULT_PROJECT)
-        self._values = Values(self._journal, self._scope.project or DEFAULT_PROJECT)
+        self._values = Values(self._writer, self._scope.project or DEFAULT_PROJECT)
 
     @_storage_errors
     async def write(self, key: str, data: bytes) -> None:
-        await in_thread(self._values.write, key, data)
+        await off_the_loop(self._values.write, key, data)
 
     @_storage_errors
     async def read(self, key: str) -> bytes | None:
-        return await in_thread(self._values.read, key)
+        return await off_the_loop(self._values.read, key)
 
     @_storage_errors
     async def delete(self, key: str) -> None:
-        await in_thread(self._values.delete, key)
+        await off_the_loop(self._values.delete, key)
 
     @_storage_errors
     async def list(self, query: str = "") -> builtins.list[str]:
-        return await in_thread(self._values.names, query)
+        return await off_the_loop(self._values.names, query)
 
     @_storage_errors
     async def search(self, query: str) -> builtins.list[StorageSearchResult]:
         """Every value that has any of the query's words in its key or its text, best first."""
         has_content = not STOP_WORDS.issuperset(map(fold, words(query)))
         try:
-            found = await in_thread(self._values.search, query) if has_content else []
+            found = await off_the_loop(self._values.search, query) if has_content else []
         except UnsupportedError:
             return await KeywordSearchStrategy().search(self, query)
         return [StorageSearchResult(*result) for result in found]

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from .. import codec
-from ..formats.fields import Json
-from ..formats.strands import slots
-from ..formats.strands.agent import Placed
-from ..formats.strands.messages import has_placeholder, uncut
-from ..log import INJECTED, REMOVED, Record
+from ..clients.shared.fields import Json
+from ..clients.strands import slots
+from ..clients.strands.agent import Placed
+from ..clients.strands.messages import has_placeholder, uncut
+from ..log import INJECTED, REMOVED, Record, codec
 
 Recall = Callable[[Any], list[Placed]]
 """Gives the entries of the history that have a message's tracking id, oldest first."""
@@ -162,6 +161,7 @@ class Step:
     def keep(self, message: Any, shadow: Any, position: int) -> None:
         if message == shadow:
             return self._place(shadow, position)
+        # Encoded even where it is not stored as an edit, so that a bad message is refused before any write is queued.
         body = codec.encode(slots.checked(message), "message")
         gained_only_an_id = {"tracking_id": message.get("tracking_id"), **shadow} == message
         supersedes = message is self.announced or (gained_only_an_id and position not in self.window.edited)

@@ -1,1 +1,0 @@
-"""The pond server backend: logs as rows in a running pond, beside the sessions that it imported itself."""

@@ -1,1 +1,0 @@
-"""The embedded backend: logs and their index in one SQLite file."""

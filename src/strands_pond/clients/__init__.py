@@ -1,0 +1,74 @@
+"""All that is known about each program whose sessions a pond keeps: one folder each, and one line here."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import UnsupportedError
+from ..log import INHERITED, INJECTED, REPEAT, Head, Record, View
+from ..model import Message
+from .base import Client, Resumer
+from .canonical import Canonical
+from .claude import Claude
+from .codex import Codex
+from .opencode import Opencode
+from .strands import Strands
+
+CLIENTS: list[Client] = [
+    Strands(),
+    Claude(),
+    Codex(),
+    Opencode(),
+]
+
+_BY_FORMAT = {client.source: client for client in (*CLIENTS, Canonical())}
+_UNKNOWN = Client()
+
+Reader = Callable[[Record], Message | None]
+
+
+def of(format_name: str) -> Client:
+    """The client whose records these are. A later version's format gets one that finds no meaning in any."""
+    return _BY_FORMAT.get(format_name, _UNKNOWN)
+
+
+def is_known(format_name: str) -> bool:
+    return format_name in _BY_FORMAT
+
+
+def require(head: Head) -> Client:
+    """The client of a session that has to be understood, and not merely kept."""
+    if not is_known(head.format):
+        raise UnsupportedError(f"This version cannot read {head.format!r} sessions. Upgrade strands-pond.")
+    return of(head.format)
+
+
+def targets() -> dict[str, tuple[Client, Resumer]]:
+    """The clients that a session can be resumed in, by the name that `to` takes."""
+    return {client.resumer.name: (client, client.resumer) for client in CLIENTS if client.resumer}
+
+
+def usual_places() -> list[Path]:
+    """Where the clients on this machine keep their sessions."""
+    return [place for client in CLIENTS for place in client.importer().usual_places() if place.exists()]
+
+
+def read(format_name: str, record: Record) -> Message | None:
+    """What a record says by itself, or None if it is bookkeeping. Prefer `reader` where the session is at hand."""
+    return _read(of(format_name).read, record)
+
+
+def reader(view: View) -> Reader:
+    """Gives what each of a session's records says, in the light of those around it."""
+    read_in_session = of(view.head.format).reader(view)
+    return lambda record: _read(read_in_session, record)
+
+
+def _read(read: Reader, record: Record) -> Message | None:
+    message = None if record.marks & REPEAT or not record.body else read(record)
+    if message:
+        message.id, message.stream = record.message_id, record.stream
+        message.inherited = bool(record.marks & INHERITED)
+        if record.marks & INJECTED:
+            for part in message.parts:
+                part.injected = True
+    return message

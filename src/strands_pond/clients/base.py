@@ -1,0 +1,104 @@
+"""What a client's folder provides: the meaning of its records, and how to resume a session in it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..log import MAIN, Record, View
+from ..model import Message
+from .importer import Importer
+from .server import ServerLayout
+from .shared.ids import new_uuid
+from .shared.redaction import Redaction
+
+
+class Client:
+    """One program. Each default is that of a program of which nothing is known."""
+
+    source = ""
+    """Its name as pond spells it, which is also the name of its records' format."""
+    name = ""
+    """Its name as people write it."""
+    resumer: "Resumer | None" = None
+    """None for a client that is only imported from."""
+    on_server = ServerLayout()
+    offloaded_call: Callable[[str], str | None] | None = None
+    """If it keeps tool results among a project's loose values: given a value's name, the id of its call."""
+
+    def importer(self) -> type[Importer]:
+        """A method, so that only an import loads the code."""
+        return Importer
+
+    def read(self, record: Record) -> Message | None:
+        """The record's message, or None if it is bookkeeping. It takes any JSON, since odd records are kept."""
+        return None
+
+    def reader(self, view: View) -> Callable[[Record], Message | None]:
+        """`read`, for a client whose records need earlier ones to be understood. It is given records in any order."""
+        return self.read
+
+    def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
+        """What the client would send its model now, or just before that record: one branch, after compaction."""
+        records = view.entries(MAIN, stop=before.position) if before else view.entries(MAIN)
+        return list(filter(None, map(self.reader(view), records)))
+
+    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
+        """One value from inside a record, less redacted content that is there in a shape of the client's own."""
+        return value
+
+
+class Target(NamedTuple):
+    """The session that a client is to carry on."""
+
+    session_id: str
+    project: str
+    cwd: str
+    title: str | None
+    agent_id: str | None
+
+
+class Resumer(ABC):
+    """What a client needs, to carry a session on."""
+
+    name: str
+    """What `resume` takes as `to`."""
+    file_types: frozenset[str]
+    """The media types that it can show its model."""
+    id_form: re.Pattern[str] | None = None
+    """The ids that it resumes by, which are also safe as file names. None if it takes any."""
+    is_library = False
+    """Whether it runs inside an application. It then has no working folder, and can start from no message."""
+    reads_store = False
+    """Whether it can resume straight from a pond, so that files are written only on request."""
+    follows_folder = True
+    """Whether it files a session under the folder that it runs in, rather than the one that it began in."""
+
+    def new_id(self, seed: str) -> str:
+        """A session id that the client accepts, the same for the same seed."""
+        return new_uuid(seed)
+
+    @abstractmethod
+    def write(self, turns: list[Message], target: Target) -> list[Record]:
+        """Records for another client's conversation, as `turns.mend` has prepared it."""
+
+    @abstractmethod
+    def branch(self, view: View, before: Record | None, target: Target) -> list[Record]:
+        """One of the client's own sessions up to that record, as the records of a new one."""
+
+    def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
+        """The files that the client reads the session from, the main one first. `folder` replaces its usual one."""
+        return {}
+
+    def is_complete(self, path: Path, content: bytes) -> bool:
+        """Whether the client's own file has all of the conversation that `content` has. It may have more."""
+        return path.read_bytes() == content
+
+    def needs_parent(self, view: View) -> bool:
+        """Whether the client reads the start of this session from its parent's files."""
+        return False
+
+    @abstractmethod
+    def next_step(self, target: Target, paths: list[Path], url: str) -> str:
+        """What the user runs next. `paths` are the files that were written, and `url` is the pond's."""

@@ -1,0 +1,111 @@
+"""What a client provides to an import, and what it may ask of one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ..log import Key, Plan, View
+from .shared.stamps import Stamp
+
+if TYPE_CHECKING:
+    from .shared.transcripts import LineFile
+
+
+class Job(Protocol):
+    """One import into one store."""
+
+    problems: list[str]
+
+    def key(self, usual_project: str, session_id: str) -> Key:
+        """Where a session goes."""
+
+    def is_unchanged(self, stamp: Stamp) -> bool:
+        """Whether an earlier import has taken the source just as it is now."""
+
+    def add(self, where: object, key: Key, source: str, plan: Plan, size: int) -> None:
+        """Queue a write of about `size` bytes. `where` names its origin in any problem."""
+
+    def flush(self) -> None:
+        """Make the writes that are queued."""
+
+    def count(self, key: Key, records: int) -> None:
+        """Put a session in the report."""
+
+    def report_diverged(self, where: object, key: Key) -> None: ...
+
+    def read(self, key: Key) -> AbstractContextManager[View | None]: ...
+
+    def find(self, guess: Key, source: str) -> Key | None:
+        """That client's session with this id: in the project that is guessed, else in another within reach."""
+
+    def was_erased(self, session_id: str) -> bool: ...
+
+    def take(self, path: Path) -> None:
+        """Import another file now, unless this import already has."""
+
+
+class Listed(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def etag(self) -> str: ...
+
+
+class Bucket(Protocol):
+    """A prefix in S3 to import from."""
+
+    url: str
+
+    def folders(self, prefix: str) -> list[str]: ...
+
+    def objects(self, prefix: str) -> Sequence[Listed]: ...
+
+    def get_many(self, names: Sequence[str]) -> list[bytes | None]: ...
+
+
+class Importer:
+    """One client's part in one import. Each path is offered to each importer in turn. None changes its source."""
+
+    reads = ""
+    """What it takes, for the error that a file is no client's."""
+    finds_parents = False
+    """Whether the sessions that it imports may name a parent."""
+
+    def __init__(self, job: Job, given: Path) -> None:
+        self.job = job
+        self.given = given
+        """The file or folder that the user named."""
+
+    @staticmethod
+    def usual_places() -> list[Path]:
+        """Where the client may keep its sessions on this machine."""
+        return []
+
+    def companions(self, path: Path) -> list[Path]:
+        """The folders that go with a file that the user named."""
+        return []
+
+    def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
+        """Look at a folder before anything is imported. Returns the paths to take ahead of its files.
+
+        As with `os.walk`, a name that is removed from either list is passed over.
+        """
+        return []
+
+    def take(self, path: Path) -> bool:
+        """Import a file or a folder if it is this client's, and say whether it is."""
+        return False
+
+    def stamp(self, path: Path, stamp: Stamp) -> Stamp:
+        """A file of JSON lines has this stamp. Add to it whatever else is imported along with the file."""
+        return stamp
+
+    def take_lines(self, file: "LineFile") -> bool:
+        """As `take`, for a file of JSON lines that has changed. Its opening has been read."""
+        return False
+
+    def take_bucket(self, bucket: Bucket) -> Iterator[tuple[int, int]]:
+        """Import this client's sessions from S3, yielding after each how many are done and how many there are."""
+        return iter(())

@@ -1,0 +1,76 @@
+"""Strands sessions: a stream for each agent, with its messages as entries and its state as values."""
+
+import base64
+import re
+from typing import Any
+
+from ...errors import InvalidInputError
+from ...log import Record, View, clock, codec
+from ...model import Message, Part
+from ..base import Client
+from ..importer import Importer
+from ..server import ServerLayout
+from ..shared.fields import as_object
+from ..shared.redaction import Redaction
+from . import agent, slots
+from .messages import to_message
+from .resumer import StrandsResumer
+
+_EXTENSION = re.compile(r"\.\w+$")
+
+
+class _OnServer(ServerLayout):
+    has_global_ids = False
+    may_redact_prompts = True
+    has_distinct_times = False
+
+
+class Strands(Client):
+    source = slots.SOURCE
+    name = "Strands"
+    resumer = StrandsResumer()
+    on_server = _OnServer()
+    offloaded_call = staticmethod(slots.offloaded_call)
+
+    def importer(self) -> type[Importer]:
+        from .importer import StrandsImporter
+
+        return StrandsImporter
+
+    def read(self, record: Record) -> Message | None:
+        if isinstance(record.slot, str):
+            return _stored_value(record.slot, record.body) if record.slot.startswith(slots.STORAGE) else None
+        entry = slots.entry_in(record)
+        message = to_message(as_object(entry.message))
+        message.created_at = clock.parse(entry.created_at)
+        return message
+
+    def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
+        window, saved = agent.window_before(view, _stream(view, before.stream if before else agent_id), before)
+        summary = [saved.summary] if saved and saved.summary and not saved.is_exact else []
+        return [to_message(message) for message in (*summary, *(placed.message for placed in window))]
+
+    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
+        match list(value.values()) if isinstance(value, dict) else None:
+            case [{"source": {"bytes": bytes(data)}}] if base64.b64encode(data).decode() in redaction.replacements:
+                return {"text": redaction.replacement}
+        return value
+
+
+def _stream(view: View, agent_id: str | None) -> str:
+    agents = [stream for stream in view.streams() if view.end(stream)]
+    if agent_id is None and len(agents) <= 1:
+        return agents[0] if agents else slots.DEFAULT_AGENT
+    if (agent_id or slots.DEFAULT_AGENT) not in agents:
+        raise InvalidInputError(f"Name one of the session's agents: {', '.join(map(repr, agents))}.")
+    return agent_id or slots.DEFAULT_AGENT
+
+
+def _stored_value(name: str, body: bytes) -> Message | None:
+    """A `Storage` value as the SDK searches it: its key without the extension, and its text."""
+    data = codec.decode(body)
+    if not isinstance(data, bytes):
+        return None
+    key = _EXTENSION.sub("", name.removeprefix(slots.STORAGE))
+    is_binary = b"\0" in data[:1024]
+    return Message("system", [Part("text", key), Part("text", "" if is_binary else data.decode(errors="replace"))])

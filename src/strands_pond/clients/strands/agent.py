@@ -1,0 +1,210 @@
+"""Reading an agent back, whichever class saved it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ...errors import ConflictError
+from ...log import INJECTED, REMOVED, Info, Record, View, clock, codec, value_of
+from ...model import Part
+from ..shared.fields import Json, count, obj, to_base64
+from . import slots, snapshots
+from .messages import to_message
+
+MANAGER_STATE = "conversation_manager_state"
+INTERNAL_STATE = "_internal_state"
+"""The field of a `SessionAgent`, and so of its file, that has its interrupts and model state."""
+COUNTED = "counted"
+"""The internals have this key only if a `PondRepository` wrote them. It holds the agent's `Times`."""
+INTERNAL_FIELDS: tuple[Any, ...] = (MANAGER_STATE, "interrupt_state", "model_state")
+
+
+class Times(NamedTuple):
+    created_at: str
+    updated_at: str
+
+
+@dataclass(slots=True)
+class Placed:
+    """A message of the window, and the entry that it came from."""
+
+    position: int
+    message: Json
+    edited: bool = False
+
+
+@dataclass
+class SavedAgent:
+    state: Any
+    internals: Json
+    window: Json | None
+    """Which entries the agent has: those in its `ranges`, then all from `tail` on. It also has the `counts`."""
+    archive: Json = field(default_factory=dict)
+    """The context manager's archive, where a snapshot had it inline."""
+
+    @property
+    def removed(self) -> int:
+        return count(obj(self.internals, MANAGER_STATE), "removed_message_count")
+
+    @property
+    def summary(self) -> Json | None:
+        return obj(obj(self.internals, MANAGER_STATE), "summary_message") or None
+
+    @property
+    def counts(self) -> Json:
+        """What a window notes of the conversation manager, so that a repository can count on from it."""
+        return {"removed": self.removed, "summarized": self.summary is not None}
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `window` is just what the agent had. `PondRepository` knows only how many messages were removed."""
+        return self.window is not None and COUNTED not in self.internals
+
+
+def new_info() -> Info:
+    return Info(slots.SOURCE, clock.now())
+
+
+def counted_internals(manager_state: Json, internal_state: Json, times: Times) -> Json:
+    """The internals of an agent that a `SessionRepository` keeps."""
+    return {**internal_state, MANAGER_STATE: manager_state, COUNTED: times}
+
+
+def check_source(view: View) -> View:
+    head = view.head
+    if head.format != slots.SOURCE:
+        raise ConflictError(
+            f"Session {head.key.session_id!r} was written by {head.info.source}. "
+            "Use `resume(..., to='strands')` to carry it on in Strands."
+        )
+    return view
+
+
+def load(view: View, agent_id: str) -> SavedAgent | None:
+    internals = value_of(check_source(view), agent_id, slots.INTERNALS)
+    window = value_of(view, agent_id, slots.WINDOW)
+    if window is None and (snapshot := snapshots.latest(view, agent_id)):
+        data, positions, tail = snapshot
+        saved = SavedAgent(data.get("state", {}), {name: data[name] for name in INTERNAL_FIELDS if name in data}, None)
+        window = {"ranges": slots.ranges_of(positions), "tail": tail, **saved.counts}
+        if internals is None:
+            return SavedAgent(
+                saved.state, saved.internals, window, obj(obj(data, "archive") or obj(data, "stash"), "entries")
+            )
+    return None if internals is None else SavedAgent(value_of(view, agent_id, slots.STATE), internals, window)
+
+
+def as_placed(records: list[Record]) -> list[Placed]:
+    stored = codec.decode_all([record.body for record in records])
+    return [Placed(record.position, message) for record, (message, _, _) in zip(records, stored, strict=True)]
+
+
+def exact_window(view: View, agent_id: str, window: Json) -> list[Placed]:
+    records = [record for start, stop in window["ranges"] for record in view.entries(agent_id, start, stop)]
+    edited = {int(name.removeprefix(slots.EDIT)) for name in view.names(agent_id, slots.EDIT)}
+    return [
+        Placed(item.position, value_of(view, agent_id, f"{slots.EDIT}{item.position}"), edited=True)
+        if item.position in edited
+        else item
+        for item in as_placed(records + view.entries(agent_id, window["tail"]))
+    ]
+
+
+def counted_window(view: View, agent_id: str, saved: SavedAgent) -> list[Placed]:
+    """The messages that the conversation manager has not removed. It keeps its summary apart from them."""
+    if saved.window is None:
+        return as_placed(after(view, agent_id, saved.removed))
+    placed = exact_window(view, agent_id, saved.window)
+    if placed and saved.window.get("summarized"):
+        del placed[0]
+    return placed[max(saved.removed - saved.window["removed"], 0) :]
+
+
+def window_before(view: View, stream: str, before: Record | None) -> tuple[list[Placed], SavedAgent | None]:
+    """The agent's window, cut short at `before`. Where that leaves no window, all the history and no saved agent."""
+    if saved := load(view, stream):
+        if saved.is_exact and saved.window:
+            window = exact_window(view, stream, saved.window)
+        else:
+            window = counted_window(view, stream, saved)
+        positions = [placed.position for placed in window]
+        if before:
+            window = window[: positions.index(before.position)] if before.slot in positions else []
+        if window:
+            return window, saved
+    entries = view.entries(stream, stop=before.position) if before else view.entries(stream)
+    # What a summary stood in for is back, so the summary is not.
+    return as_placed([record for record in entries if not record.marks & INJECTED]), None
+
+
+def after(view: View, agent_id: str, offset: int, limit: int | None = None) -> list[Record]:
+    """The entries after the first `offset`."""
+    gaps = value_of(view, agent_id, slots.GAPS, [])
+
+    def position_of(rank: int) -> int:
+        for start, stop in gaps:
+            if start <= rank:
+                rank += stop - start
+        return rank
+
+    if limit is None:
+        return view.entries(agent_id, position_of(offset))
+    return view.entries(agent_id, position_of(offset), position_of(offset + limit))
+
+
+def gap_records(view: View, agent_id: str, position: int) -> list[Record]:
+    """What keeps the gaps right when a message is added at this position."""
+    end = view.end(agent_id)
+    if position == end:
+        return []
+    gaps = value_of(view, agent_id, slots.GAPS, []) + ([[end, position + 1]] if position > end else [])
+    around = (
+        ([start, min(stop, position)] for start, stop in gaps),
+        ([max(start, position + 1), stop] for start, stop in gaps),
+    )
+    return [Record(agent_id, slots.GAPS, codec.encode(sorted(gap for gap in chain(*around) if gap[0] < gap[1])))]
+
+
+def redactions(view: View, agent_id: str, positions: list[int], replacement: Json) -> list[Record]:
+    """Records that supersede these entries, and every other copy of the same message."""
+    originals = {record.position: record for position in positions if (record := view.get(agent_id, position))}
+    tracking_ids = {message.get("tracking_id") for message in (replacement, *map(slots.message_in, originals.values()))}
+    needles = [codec.encode(tracking_id) for tracking_id in tracking_ids if tracking_id]
+    for record in view.entries(agent_id) if needles else ():
+        if any(needle in record.body for needle in needles):
+            message = slots.message_in(record)
+            if message.get("tracking_id") in tracking_ids - {None} and message["role"] == replacement["role"]:
+                originals[record.position] = record
+
+    now = clock.to_datetime(clock.now()).isoformat()
+    records = []
+    for position, original in originals.items():
+        message, created_at, _ = slots.entry_in(original)
+        marks = original.redaction_marks
+        if (original.marks, message) != (marks, replacement):
+            records.append(slots.entry(agent_id, position, replacement, created_at, now, marks))
+        if view.get(agent_id, f"{slots.EDIT}{position}"):
+            records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
+    return records
+
+
+def redacted_calls(records: Sequence[Record]) -> set[str]:
+    """The ids of the tool calls whose results these records redact."""
+    messages = (slots.message_in(record) for record in records if record.is_redaction)
+    return {part.call_id for message in messages for part in to_message(message).parts if part.type == "tool_result"}
+
+
+def redacted_texts(view: View, records: Sequence[Record]) -> dict[str, str]:
+    """Each text that these records take out of the session, and what takes its place. A file counts as its base64."""
+    replacements: dict[str, str] = {}
+    for record in records:
+        if record.is_replacement and (original := view.get(record.stream, record.slot)):
+            old, new = (_contents(to_message(slots.message_in(version)).parts) for version in (original, record))
+            replacements.update((text, new[0] if new else "") for text in old if text not in new)
+    return replacements
+
+
+def _contents(parts: list[Part]) -> list[str]:
+    files = (to_base64(file) for part in parts for file in (part, *part.files) if file.data)
+    return [*(part.text for part in parts if part.text), *files]

@@ -1,0 +1,108 @@
+"""A head: what is known of a session without reading its records."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from ..model import Session
+from . import clock, codec
+from .keys import Key
+
+
+class FirstPrompt(NamedTuple):
+    message_id: str
+    opening: str
+
+
+class Copied(NamedTuple):
+    """What a copy knows of the original that it was last brought up to date with."""
+
+    epoch: int = 0
+    version: int = 0
+    own_version: int = 0
+    """The copy's version just after that, or 0 if it has work of its own."""
+
+
+class Info(Struct, forbid_unknown_fields=True):
+    source: str
+    created_at: int
+    format: str | None = None
+    """The format of its records, if that is not the source's own."""
+    cwd: str | None = None
+    title: str | None = None
+    first_prompt: FirstPrompt | None = None
+    metadata: dict[Any, Any] = {}
+    parent: Key | None = None
+    children: Sequence[Key] = ()
+    subagent: bool = False
+    """Whether it holds only a subagent's work."""
+    cleared: bool = False
+    """Whether it was deleted in a store that cannot erase. It is not listed until it is written again."""
+    files: Sequence[str] = ()
+    """Files that `resume` wrote."""
+    imported: dict[str, list[int]] = {}
+    """The numbers of each imported file's `Stamp`, by its name."""
+    deleted: Sequence[str] = ()
+    """The digests of streams that were deleted, which an import must not bring back."""
+    copied: Copied | None = None
+    summary: dict[str, Any] | None = None
+    """The Claude SDK's summary, if it is current."""
+    unknown: dict[str, Any] = field(default={}, name="")
+    """Fields that a later version wrote. They are stored beside the others, and written back as they came."""
+
+    def but(self, **changes: Any) -> "Info":
+        return msgspec.structs.replace(self, **changes)
+
+    def encode(self) -> bytes:
+        known = {name: value for name in _FIELDS if (value := getattr(self, name)) or name in _REQUIRED}
+        return codec.encode(known | self.unknown)
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Info":
+        try:
+            return _decode_plain(body)
+        except ValueError:
+            # It has fields that are new, or what only the exact codec reads, such as bytes among its metadata.
+            fields = codec.decode(body)
+            known = {name: fields.pop(name) for name in _FIELDS if name in fields}
+            return msgspec.convert(known, cls).but(unknown=fields)
+
+
+_FIELDS = tuple(filter(None, Info.__struct_encode_fields__))
+_REQUIRED = ("source", "created_at")
+_decode_plain = msgspec.json.Decoder(Info).decode
+
+
+class Head(Struct, frozen=True):
+    key: Key
+    epoch: int
+    """Tells this session from an erased one that had the same id."""
+    version: int
+    updated_at: int
+    info: Info
+
+    @property
+    def format(self) -> str:
+        return self.info.format or self.info.source
+
+    @property
+    def title(self) -> str | None:
+        return self.info.title or (self.info.first_prompt.opening if self.info.first_prompt else None)
+
+    def session(self) -> Session:
+        info = self.info
+        parent_project, parent = info.parent or (None, None)
+        return Session(
+            id=self.key.session_id,
+            project=self.key.project,
+            source=info.source,
+            title=self.title,
+            metadata=codec.decode(codec.encode(info.metadata)) if info.metadata else {},
+            cwd=info.cwd,
+            parent=parent,
+            parent_project=parent_project,
+            created_at=clock.to_datetime(info.created_at),
+            updated_at=clock.to_datetime(self.updated_at),
+        )

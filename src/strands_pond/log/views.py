@@ -1,0 +1,96 @@
+"""Reading a session, in any store."""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any, Protocol
+
+from ..errors import NotFoundError
+from . import codec
+from .heads import Head
+from .keys import Key
+from .limits import MAX_POSITION
+from .records import Record
+
+_PAGE = 256
+
+
+class View(Protocol):
+    """One session at one moment."""
+
+    @property
+    def head(self) -> Head: ...
+
+    def streams(self) -> list[str]:
+        """The streams that hold a record, in sorted order."""
+
+    def end(self, stream: str) -> int:
+        """The position after the stream's last entry."""
+
+    def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
+        """The entries from `start` up to `stop`, by position."""
+
+    def names(self, stream: str, prefix: str = "") -> list[str]:
+        """The names of the stream's values, in sorted order."""
+
+    def get(self, stream: str, slot: int | str) -> Record | None: ...
+
+
+def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
+    record = view.get(stream, name)
+    return codec.decode(record.body) if record else default
+
+
+def all_entries(view: View) -> list[Record]:
+    """Every entry in the session's order: each stream by position, and the streams merged by `seq`."""
+    return list(backwards(view))[::-1]
+
+
+def backwards(view: View, before: Record | None = None) -> Iterator[Record]:
+    """The entries that come before this one, or all of them, from the latest back. It reads only what is taken."""
+
+    def stop(stream: str) -> int:
+        if before is None:
+            return view.end(stream)
+        if stream == before.stream:
+            return before.position
+        # The first position whose entry, or the nearest below it, is not earlier.
+        return bisect_left(range(view.end(stream)), before.seq, key=lambda position: _seq_up_to(view, stream, position))
+
+    streams = [stream_backwards(view, stream, stop(stream)) for stream in view.streams()]
+    return heapq.merge(*streams, key=attrgetter("seq"), reverse=True)
+
+
+def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
+    span = 1
+    while stop > 0:
+        page = view.entries(stream, max(stop - span, 0), stop)
+        yield from reversed(page)
+        # Positions may have gaps of any size, so the span grows for as long as its pages are small.
+        stop, span = stop - span, span * 4 if len(page) < _PAGE else span
+
+
+def _seq_up_to(view: View, stream: str, position: int) -> int:
+    return next((record.seq for record in stream_backwards(view, stream, position + 1)), 0)
+
+
+def all_records(view: View) -> list[Record]:
+    """Every record: the entries in the session's order, then the values."""
+    values = (view.get(stream, name) for stream in view.streams() for name in view.names(stream))
+    return [*all_entries(view), *filter(None, values)]
+
+
+def find_message(view: View, message_id: object) -> Record:
+    """The entry that a message id names."""
+    stream, _, position = str(message_id).rpartition(":")
+    is_position = position.isdecimal() and len(position) < 17
+    if is_position and (record := view.get(stream, int(position))):
+        return record
+    raise NotFoundError(f"Session {view.head.key.session_id!r} has no message {message_id!r}.")
+
+
+def existing(view: View | None, key: Key) -> View:
+    if view is None:
+        raise NotFoundError.of(key)
+    return view

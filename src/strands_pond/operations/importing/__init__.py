@@ -1,0 +1,1 @@
+"""Importing other programs' files. What a file means is for its client to say."""

@@ -1,0 +1,56 @@
+"""What the longer operations of a `Pond` return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..model import Session
+
+Progress = Callable[[int, int], None]
+"""Told how much is done, and how much there is."""
+
+
+@dataclass
+class ImportReport:
+    sessions: int = 0
+    """Sessions that were created or grew."""
+    records: int = 0
+    unchanged: int = 0
+    erased: int = 0
+    """Sessions that were passed over because they had been erased."""
+    problems: list[str] = field(default_factory=list)
+    """What could not be read, each as `file:line: cause`. The rest was imported."""
+
+
+@dataclass
+class Resumed:
+    session_id: str
+    project: str
+    fidelity: Literal["native", "foreign"]
+    cwd: str | None
+    paths: list[Path] = field(default_factory=list)
+    omitted: dict[str, int] = field(default_factory=dict)
+    """What the target cannot take, counted by kind."""
+    next: str = ""
+    """What to run now: a shell command, or for Strands a line of Python."""
+
+
+@dataclass
+class EraseReport:
+    sessions: list[Session] = field(default_factory=list)
+    values: int = 0
+    """`Storage` values that belong to no session."""
+    files: list[Path] = field(default_factory=list)
+    """Files that `resume` wrote for other clients. They are left alone."""
+
+
+@dataclass
+class CopyReport:
+    sessions: int = 0
+    records: int = 0
+    unchanged: int = 0
+    erased: int = 0
+    """Sessions erased at the destination because the source had erased them."""
+    refused: int = 0
+    """Sessions not copied because the destination had erased them."""

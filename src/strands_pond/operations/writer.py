@@ -1,0 +1,113 @@
+"""The one way that operations and adapters write to a store. It keeps each session's first prompt up to date."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from cachetools import LRUCache
+
+from .. import clients
+from ..errors import ErasedError, InvalidInputError
+from ..log import Change, FirstPrompt, Head, Key, Plan, View
+from ..stores.base import Store
+
+TITLE_LENGTH = 200
+
+_MEMO_ITEMS = 500_000
+
+_Result = TypeVar("_Result")
+_Memo = TypeVar("_Memo", bound=Sized)
+
+
+@dataclass(slots=True)
+class Decision(Generic[_Result]):
+    """What a plan returns, if it has something to tell its caller besides the change."""
+
+    change: Change | None
+    result: _Result
+
+
+class _Deciding(Generic[_Result]):
+    """Such a plan as a plain one. A store may run it many times, and the last run is the one that took effect."""
+
+    result: _Result
+
+    def __init__(self, plan: Callable[[View | None], Decision[_Result]]) -> None:
+        self._plan = plan
+
+    def __call__(self, view: View | None) -> Change | None:
+        decision = self._plan(view)
+        self.result = decision.result
+        return decision.change
+
+
+class Writer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._closed = False
+        self._memos: LRUCache[Hashable, Any] = LRUCache(_MEMO_ITEMS, lambda memo: min(len(memo) + 100, _MEMO_ITEMS))
+        self._memo_lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        if self._closed:
+            raise InvalidInputError(f"The pond at {self._store.url} is closed. Open a new Pond.")
+        return self._store
+
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        return self.store.write(key, partial(_titled, plan))
+
+    def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
+        return self.store.write_many([(key, partial(_titled, plan)) for key, plan in writes])
+
+    def decide(self, key: Key, plan: Callable[[View | None], Decision[_Result]]) -> tuple[Head | None, _Result]:
+        """`write`, with the plan's result."""
+        deciding = _Deciding(plan)
+        return self.write(key, deciding), deciding.result
+
+    def decide_many(
+        self, writes: Sequence[tuple[Key, Callable[[View | None], Decision[_Result]]]]
+    ) -> list[tuple[Head | ErasedError | None, _Result]]:
+        plans = [(key, _Deciding(plan)) for key, plan in writes]
+        return [(head, plan.result) for head, (_, plan) in zip(self.write_many(plans), plans, strict=True)]
+
+    @contextmanager
+    def memo(self, name: Hashable, make: Callable[[], _Memo]) -> Iterator[_Memo]:
+        """Borrow something that took a whole stream to work out, so that the next write need not read it again."""
+        with self._memo_lock:
+            memo = self._memos.pop(name, None)
+        memo = make() if memo is None else memo
+        yield memo
+        with self._memo_lock:
+            self._memos[name] = memo
+
+    def release(self) -> None:
+        self._store.release()
+
+    def close(self) -> None:
+        self._closed = True
+        self.release()
+
+
+def _titled(plan: Plan, view: View | None) -> Change | None:
+    """Keep the first prompt in the session's info, so that a listing reads no record; and follow its redaction."""
+    change = plan(view)
+    if change is None:
+        return None
+    info = change.info or (view.head.info if view else None)
+    assert info is not None
+    if info.cleared and any(record.body for record in change.records):
+        change.info = info = info.but(cleared=False)
+    first, format_name = info.first_prompt, info.format or info.source
+    for record in change.records if clients.is_known(format_name) else ():
+        if not isinstance(record.slot, int) or (first and first.message_id != record.message_id):
+            continue
+        message = clients.read(format_name, record)
+        words = " ".join(message.text[: 10 * TITLE_LENGTH].split()) if message and message.role == "user" else ""
+        first = FirstPrompt(record.message_id, words[:TITLE_LENGTH]) if words else None
+    if first != info.first_prompt:
+        change.info = info.but(first_prompt=first)
+    return change

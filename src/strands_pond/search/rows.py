@@ -1,0 +1,89 @@
+"""The rows that an index derives from a record. They hold none of its text."""
+
+from typing import NamedTuple
+
+from ..log import Head, Record, clock, codec
+from ..log.codec import well_formed
+from ..model import Message
+from .index import Corpus
+
+
+class MessageRow(NamedTuple):
+    project: str
+    session_id: str
+    source: str
+    format: str
+    stream: str
+    position: int | None
+    """None for a value, as is `message_id`."""
+    message_id: str | None
+    role: str
+    at: int
+    model: str | None
+    response: str | None = None
+    """Where several of a session's rows name one response, only the last one's tokens count."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class PartRow(NamedTuple):
+    ordinal: int
+    type: str
+    provenance: str
+    tool_name: str | None
+    call_id: str | None
+    is_failure: bool | None
+
+
+def message_row(head: Head, record: Record, message: Message) -> MessageRow:
+    is_entry = isinstance(record.slot, int)
+    row = MessageRow(
+        project=well_formed(head.key.project),
+        session_id=well_formed(head.key.session_id),
+        source=head.info.source,
+        format=head.format,
+        stream=well_formed(record.stream),
+        position=record.position if is_entry else None,
+        message_id=well_formed(record.message_id) if is_entry else None,
+        role=message.role,
+        at=clock.to_micros(message.created_at) if message.created_at else head.info.created_at,
+        model=message.model and well_formed(message.model),
+    )
+    if (usage := message.usage) is None:
+        return row
+    return row._replace(
+        response=codec.digest(usage.response_id) if usage.response_id else None,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+    )
+
+
+def part_rows(record: Record, message: Message) -> list[PartRow]:
+    return [
+        PartRow(
+            ordinal,
+            part.type,
+            part.provenance,
+            tool_name=well_formed(part.name) if part.type == "tool_call" and part.name else None,
+            call_id=well_formed(part.call_id) or None,
+            is_failure=part.is_failure if part.type == "tool_result" else None,
+        )
+        for ordinal, part in enumerate(message.parts if isinstance(record.slot, int) else ())
+    ]
+
+
+def main_corpus(record: Record) -> Corpus:
+    """Where a record's text goes. Its tool traffic, if it has any, goes in `Corpus.TOOLS`."""
+    return Corpus.SPOKEN if isinstance(record.slot, int) else Corpus.VALUES
+
+
+def has_tools(message: Message) -> bool:
+    return any(part.type in ("tool_call", "tool_result") for part in message.parts)
+
+
+def text_for(corpus: Corpus, message: Message) -> str:
+    return message.tool_text if corpus is Corpus.TOOLS else message.text

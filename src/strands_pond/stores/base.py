@@ -1,0 +1,145 @@
+"""The interface of a store. `tests/stores/test_contract.py` is its definition."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import ErasedError
+from ..log import LOOSE, Head, Key, Plan, Tombstone, View
+from ..search.index import Found, Search
+
+Params = Sequence[Any] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Which sessions to list. They come newest first, ties broken by key."""
+
+    project: str | None = None
+    source: str | None = None
+    id_prefix: str | None = None
+    before: tuple[int, Key] | None = None
+    limit: int | None = None
+    hidden: bool = False
+    """Whether to include each project's session of loose values, and cleared sessions."""
+
+    def admits(self, head: Head) -> bool:
+        return (
+            (self.hidden or not (head.key.session_id == LOOSE or head.info.cleared))
+            and self.project in (None, head.key.project)
+            and self.source in (None, head.info.source)
+            and head.key.session_id.startswith(self.id_prefix or "")
+            and (self.before is None or (head.updated_at, head.key) < self.before)
+        )
+
+    def page(self, heads: Iterable[Head]) -> list[Head]:
+        return sorted(filter(self.admits, heads), key=lambda h: (h.updated_at, h.key), reverse=True)[: self.limit]
+
+
+@dataclass
+class Status:
+    url: str
+    sessions: int
+    messages: int
+    bytes: int | None
+    index_lag: int
+    """Records that were waiting to be indexed."""
+    unfinished_erasures: int
+    problems: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
+
+
+class Store(ABC):
+    """Keeps logs, and searches them. Synchronous, and safe across threads and `fork`."""
+
+    url: str
+    """Where the store is, without credentials."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two handles on the same store."""
+        return self.url
+
+    @abstractmethod
+    def read(self, key: Key) -> AbstractContextManager[View | None]:
+        """The session with every acknowledged write. A failure raises; None means that there is no session."""
+
+    def read_many(self, keys: Sequence[Key]) -> Iterator[View | None]:
+        """Each session in turn, from the storage and never from memory, in as few round trips as the store can."""
+        for key in keys:
+            with self.read(key) as view:
+                yield view
+
+    @abstractmethod
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        """Durably apply what `plan` decides, with no other write between what it saw and its own."""
+
+    def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
+        """`write` for many sessions, in as few round trips as the store can."""
+        outcomes: list[Head | ErasedError | None] = []
+        for key, plan in writes:
+            try:
+                outcomes.append(self.write(key, plan))
+            except ErasedError as error:
+                outcomes.append(error)
+        return outcomes
+
+    @abstractmethod
+    def heads(self, listing: Listing) -> list[Head]: ...
+
+    def find(self, session_id: str) -> list[Key]:
+        """The sessions with this id, in every project."""
+        return [head.key for head in self.heads(Listing(id_prefix=session_id)) if head.key.session_id == session_id]
+
+    @abstractmethod
+    def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
+        """The epoch and version of every log, hidden ones too. Unlike a listing, this never lags."""
+
+    def tombstones(self, project: str | None) -> list[Tombstone]:
+        """What erasures have left. Only an `Erasing` store has any."""
+        return []
+
+    def recover(self, project: str | None) -> None:  # noqa: B027 - a store whose every write is one step has none
+        """Finish whatever a killed process left half done."""
+
+    @abstractmethod
+    def search(self, search: Search) -> list[Found]:
+        """The best matches, best first."""
+
+    @abstractmethod
+    def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def status(self, project: str | None, check: bool) -> Status: ...
+
+    @abstractmethod
+    def release(self) -> None:
+        """Finish pending work and drop connections. The store reconnects if it is used again."""
+
+    def is_stale(self) -> bool:
+        """Whether opening the same URL now would reach something else."""
+        return False
+
+
+class Erasing(Store):
+    """A store that can take bytes back: those of a session, and those that a change with `purge` supersedes."""
+
+    @abstractmethod
+    def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
+        """Replace these sessions by tombstones, in order, sparing any that was written at or after `idle_since`.
+
+        It returns those that it erased, once none of their bytes are left.
+        """
+
+    @abstractmethod
+    def tombstones(self, project: str | None) -> list[Tombstone]: ...
+
+    @abstractmethod
+    def add_tombstones(self, tombstones: Sequence[Tombstone]) -> None:
+        """Take on another store's tombstones, for sessions that this one does not hold."""
+
+
+def is_erasable(current: Head, meant: Head, idle_since: int | None) -> bool:
+    return current.epoch == meant.epoch and (idle_since is None or current.updated_at < idle_since)

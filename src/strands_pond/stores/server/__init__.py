@@ -1,0 +1,1 @@
+"""The pond server store: logs as rows in a running pond, beside the sessions that it imported itself."""

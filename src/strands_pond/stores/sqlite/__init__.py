@@ -1,0 +1,1 @@
+"""The embedded store: logs and their index in one SQLite file."""

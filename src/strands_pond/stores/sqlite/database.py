@@ -1,0 +1,271 @@
+"""Connections to one SQLite file, shared by threads and safe across `fork`."""
+
+import random
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from types import TracebackType
+
+import apsw
+
+from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableError
+from ...system import forks
+from ...system.files import make_private_folder
+from . import schema
+from .failures import LOCK_WAIT_SECONDS, Explained, explain
+
+_IDLE_READERS = 8
+
+
+class _BusyHandler:
+    """Short random waits give every writer a turn, which SQLite's own back-off does not."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._deadline = 0.0
+
+    def __call__(self, tries: int) -> bool:
+        if tries == 0:
+            self._deadline = time.monotonic() + self._seconds
+        time.sleep(random.uniform(0.0002, 0.002))
+        return time.monotonic() < self._deadline
+
+
+class Database(forks.Watcher):
+    def __init__(self, path: Path, *, fsync: bool, create: bool) -> None:
+        self.path = path
+        self._explained = Explained(path)
+        self._fsync = fsync
+        self._write_lock = threading.RLock()
+        self._writer: apsw.Connection | None = None
+        self._readers_lock = threading.Condition()
+        self._idle: list[apsw.Connection] = []
+        self._lent = 0
+        try:
+            self._inode = self._create() if create else path.stat().st_ino
+        except FileNotFoundError:
+            raise NotFoundError(f"There is no pond at {path}. Check the path, or run `strands-pond import`.") from None
+        except OSError as error:
+            raise UnavailableError(f"Cannot create {path}: {error.strerror}. Use a folder you can write to.") from error
+        forks.watch(self)
+        with self._write_lock, self._explained:
+            self._prepare()
+
+    def writing(self) -> "_Transaction":
+        """A write transaction. One inside another joins it."""
+        return _Transaction(self)
+
+    def in_write(self) -> bool:
+        """Whether this thread is inside `writing`."""
+        with self._write_lock:
+            return self._writer is not None and self._writer.in_transaction
+
+    @contextmanager
+    def reading(self) -> Iterator[apsw.Connection]:
+        """A read transaction: one consistent moment, which no writer waits for."""
+        with self._lending():
+            with self._readers_lock:
+                connection = self._idle.pop() if self._idle else None
+            connection = connection or self._configured(self._open())
+            try:
+                connection.execute("BEGIN")
+                yield connection
+            finally:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+                with self._readers_lock:
+                    # An unfinished statement would hold its snapshot, and with it the write-ahead log.
+                    if len(self._idle) < _IDLE_READERS and not connection.txn_state():
+                        self._idle.append(connection)
+                    else:
+                        connection.close(force=True)
+
+    @contextmanager
+    def attached_secretly(self) -> Iterator[tuple[apsw.Connection, str]]:
+        """An empty connection of the caller's own, with the file attached under a name that no one can guess."""
+        schema_name = f"s{secrets.token_hex(16)}"
+        with self._lending(), closing(apsw.Connection(":memory:", flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+            connection.set_busy_handler(_BusyHandler(LOCK_WAIT_SECONDS))
+            with forks.barred:
+                connection.execute(f"ATTACH ? AS {schema_name}", (str(self.path),))
+            yield connection, schema_name
+
+    def vacuum(self) -> None:
+        with self._write_lock, self._explained:
+            self._write_connection().execute("PRAGMA temp_store = file; VACUUM; PRAGMA temp_store = memory")
+
+    def empty_wal(self, wait: float) -> bool:
+        """Move every page from the write-ahead log into the file, and cut the log to nothing, if readers allow."""
+        deadline = time.monotonic() + wait
+        while not self._try_checkpoint():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(random.uniform(0.001, 0.02))
+        return True
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, self._wal) if path.exists())
+
+    def is_replaced(self) -> bool:
+        return not self.path.exists() or self.path.stat().st_ino != self._inode
+
+    def release(self) -> None:
+        with self._write_lock, self._readers_lock:
+            for connection in filter(None, [*self._idle, self._writer]):
+                connection.close(force=True)
+            self._idle, self._writer = [], None
+
+    @property
+    def _wal(self) -> Path:
+        return self.path.with_name(self.path.name + "-wal")
+
+    def _create(self) -> int:
+        if self.path.is_dir():
+            raise InvalidInputError(f"{self.path} is a folder. Name a file, such as {self.path / 'pond.db'}.")
+        # Closing any descriptor of a file drops the process's locks on it, so this must not overlap with an opening.
+        with forks.barred:
+            if not self.path.exists():
+                make_private_folder(self.path.parent)
+                self.path.touch(mode=0o600)
+        return self.path.stat().st_ino
+
+    def _prepare(self) -> None:
+        connection = self._open()
+        try:
+            pending = schema.pending_migrations(connection, self.path)
+        except PondError:
+            # Closing would fold another program's write-ahead log into its file.
+            if self._wal.exists() and self._wal.stat().st_size:
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.close()
+            raise
+        self._writer = self._configured(connection)
+        keep_waiting = _BusyHandler(LOCK_WAIT_SECONDS)
+        tries = 0
+        while not self._try_wal_mode(connection):
+            if not keep_waiting(tries):
+                raise apsw.BusyError
+            tries += 1
+        while pending:
+            with self.writing():
+                # Another process may have got there while this one waited for the lock.
+                if pending := schema.pending_migrations(connection, self.path):
+                    schema.migrate(connection, pending.pop(0))
+
+    @staticmethod
+    def _try_wal_mode(connection: apsw.Connection) -> bool:
+        # This can be busy without asking the busy handler, when processes open a new file together.
+        with suppress(apsw.BusyError):
+            return bool(connection.pragma("journal_mode", "wal") == "wal")
+        return False
+
+    def _open(self) -> apsw.Connection:
+        with forks.barred:
+            connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200)
+        connection.set_busy_handler(_BusyHandler(LOCK_WAIT_SECONDS))
+        return connection
+
+    def _configured(self, connection: apsw.Connection) -> apsw.Connection:
+        connection.pragma("synchronous", "full" if self._fsync else "normal")
+        connection.pragma("fullfsync", self._fsync)
+        # On for every write: a page that was split or freed earlier would otherwise keep its copy of the text.
+        connection.pragma("secure_delete", "on")
+        connection.pragma("temp_store", "memory")
+        connection.pragma("cache_size", -32_000)
+        connection.pragma("wal_autocheckpoint", 2000)
+        connection.pragma("journal_size_limit", 20_000_000)
+        return connection
+
+    def _write_connection(self) -> apsw.Connection:
+        if self._writer is None:
+            self._writer = self._configured(self._open())
+        return self._writer
+
+    @contextmanager
+    def _lending(self) -> Iterator[None]:
+        """While a connection is out, a fork waits for it."""
+        with self._readers_lock:
+            self._lent += 1
+        try:
+            with self._explained:
+                yield
+        finally:
+            with self._readers_lock:
+                self._lent -= 1
+                self._readers_lock.notify_all()
+
+    def _try_checkpoint(self) -> bool:
+        with self._write_lock, self._explained:
+            connection = self._write_connection()
+            # A checkpoint holds writers up while it waits for readers, so it waits only briefly.
+            connection.set_busy_handler(_BusyHandler(0.1))
+            try:
+                connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            except apsw.BusyError:
+                return False
+            finally:
+                connection.set_busy_handler(_BusyHandler(LOCK_WAIT_SECONDS))
+            return True
+
+    def before_fork(self) -> None:
+        """Close every connection; both sides reconnect.
+
+        SQLite remembers a process's file locks, and a child inherits the memory without the locks. Its writes could
+        then be lost, even through new connections.
+        """
+        self._write_lock.acquire()
+        self._readers_lock.acquire()
+        self._readers_lock.wait_for(lambda: not self._lent, LOCK_WAIT_SECONDS)
+        self.release()
+
+    def after_fork_in_parent(self) -> None:
+        self._readers_lock.release()
+        self._write_lock.release()
+
+    def after_fork_in_child(self) -> None:
+        self._write_lock, self._readers_lock = threading.RLock(), threading.Condition()
+
+
+class _Transaction:
+    """A class rather than a generator, because every append pays for it."""
+
+    __slots__ = ("_connection", "_database", "_outermost")
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __enter__(self) -> apsw.Connection:
+        database = self._database
+        database._write_lock.acquire()
+        try:
+            self._connection = connection = database._write_connection()
+            self._outermost = not connection.in_transaction
+            if self._outermost:
+                connection.execute("BEGIN IMMEDIATE")
+        except BaseException as error:
+            database._write_lock.release()
+            if isinstance(error, apsw.Error):
+                raise explain(error, database.path) from error
+            raise
+        return connection
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if self._outermost:
+                try:
+                    if error is None:
+                        self._connection.execute("COMMIT")
+                finally:
+                    if self._connection.in_transaction:
+                        self._connection.execute("ROLLBACK")
+        except apsw.Error as failure:
+            error = failure
+        finally:
+            self._database._write_lock.release()
+        if isinstance(error, apsw.Error):
+            raise explain(error, self._database.path) from error

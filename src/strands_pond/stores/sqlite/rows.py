@@ -1,0 +1,125 @@
+"""Reading heads and records from their tables."""
+
+from functools import lru_cache
+from typing import Any
+
+import apsw
+from xxhash import xxh3_64_digest
+
+from ... import clients
+from ...errors import DamagedError
+from ...log import Head, Info, Key, Record
+from ...log.codec import to_bytes, to_text
+from ...log.limits import MAX_POSITION
+from ...model import Message
+
+HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
+RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.checksum"
+
+# SQLite sorts every integer before every blob, so this tells entries from values.
+IS_ENTRY = "slot < x''"
+AFTER_ANY_TEXT = b"\xff"
+
+checksum_of = xxh3_64_digest
+_recent_info = lru_cache(64)(Info.decode)
+
+
+def head_from(project: bytes, name: bytes, epoch: int, version: int, updated_at: int, info: bytes) -> Head:
+    return Head(Key(to_text(project), to_text(name)), epoch, version, updated_at, Info.decode(info))
+
+
+def record_from(
+    head: Head, stream: bytes, slot: int | bytes, body: bytes, marks: int, seq: int, checksum: bytes
+) -> Record:
+    record = Record(to_text(stream), slot if isinstance(slot, int) else to_text(slot), body, marks, seq)
+    if not isinstance(body, bytes) or checksum_of(body) != checksum:
+        raise DamagedError(
+            f"Record {record.message_id!r} of session {head.key.session_id!r} in project {head.key.project!r} is "
+            "damaged. Restore the store from a copy, or erase the session."
+        )
+    return record
+
+
+def slot_column(slot: int | str) -> int | bytes:
+    return slot if isinstance(slot, int) else to_bytes(slot)
+
+
+class Sessions:
+    """Records and their meanings by row id, inside one transaction. Each session's head is read once."""
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self._opened: dict[int, tuple[Head, clients.Reader]] = {}
+
+    def open(self, log: int) -> tuple[Head, clients.Reader]:
+        if log not in self._opened:
+            head = head_from(*self._connection.execute(f"SELECT {HEAD_COLUMNS} FROM logs WHERE id = ?", (log,)).get)
+            self._opened[log] = head, clients.reader(SqliteView(self._connection, log, head))
+        return self._opened[log]
+
+    def indexed(self, record_id: int) -> tuple[Head, Record, Message]:
+        """A record that the index has a row for."""
+        query = f"SELECT log, {RECORD_COLUMNS} FROM records WHERE id = ?"
+        log, *columns = self._connection.execute(query, (record_id,)).get
+        head, read = self.open(log)
+        record = record_from(head, *columns)
+        return head, record, read(record) or Message("system", [])
+
+
+class SqliteView:
+    """A session inside a transaction."""
+
+    def __init__(self, connection: apsw.Connection, log: int, head: Head) -> None:
+        self._connection = connection
+        self.log = log
+        self.head = head
+
+    @classmethod
+    def find(cls, connection: apsw.Connection, key: Key) -> "SqliteView | None":
+        row = connection.execute(
+            "SELECT id, epoch, version, updated_at, info FROM logs WHERE name = ? AND project = ?",
+            (to_bytes(key.session_id), to_bytes(key.project)),
+        ).get
+        return cls(connection, row[0], Head(key, row[1], row[2], row[3], _recent_info(row[4]))) if row else None
+
+    def streams(self) -> list[str]:
+        # One seek for each stream, where DISTINCT would visit every record.
+        streams = []
+        stream = self._connection.execute("SELECT min(stream) FROM records WHERE log = ?", (self.log,)).get
+        while stream is not None:
+            streams.append(to_text(stream))
+            stream = self._connection.execute(
+                "SELECT min(stream) FROM records WHERE log = ? AND stream > ?", (self.log, stream)
+            ).get
+        return streams
+
+    def end(self, stream: str) -> int:
+        last: int | None = self._select("slot", stream, f"{IS_ENTRY} ORDER BY slot DESC LIMIT 1").get
+        return 0 if last is None else last + 1
+
+    def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
+        rows = self._select(
+            "slot, body, marks, seq, checksum", stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop
+        )
+        # A restore is mostly this loop, so a sound record is made here, and `record_from` only reports damage.
+        return [
+            Record(stream, slot, body, marks, seq)
+            if type(body) is bytes and checksum_of(body) == checksum
+            else record_from(self.head, to_bytes(stream), slot, body, marks, seq, checksum)
+            for slot, body, marks, seq, checksum in rows
+        ]
+
+    def names(self, stream: str, prefix: str = "") -> list[str]:
+        low = to_bytes(prefix)
+        rows = self._select("slot", stream, "slot >= ? AND slot < ? ORDER BY slot", low, low + AFTER_ANY_TEXT)
+        return [to_text(name) for (name,) in rows]
+
+    def get(self, stream: str, slot: int | str) -> Record | None:
+        row = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot)).get
+        return record_from(self.head, *row) if row else None
+
+    def _select(self, columns: str, stream: str, condition: str, *params: Any) -> Any:
+        return self._connection.execute(
+            f"SELECT {columns} FROM records WHERE log = ? AND stream = ? AND {condition}",
+            (self.log, to_bytes(stream), *params),
+        )

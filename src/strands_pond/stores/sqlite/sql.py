@@ -1,0 +1,207 @@
+"""Users' SQL: three views, and nothing else within reach."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import apsw
+import apsw.ext
+
+from ... import clients
+from ...errors import InvalidInputError
+from ...log import Record, clock, codec
+from ...log.codec import well_formed
+from ...log.limits import MAX_RECORD_BYTES, MIB
+from ...model import Message
+from ..base import Params
+from .rows import head_from
+
+MAX_RESULT_BYTES = 256 * MIB
+
+_TABLE_FUNCTIONS = ("json_each", "json_tree")
+_UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
+_READ_ONLY = "SQL is read-only: give one SELECT on sessions, messages and parts."
+_BAD_VALUES = (TypeError, ValueError, LookupError, OverflowError)
+
+_TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
+_FROM_RECORD = "(SELECT {}(m.format, body, marks{}) FROM {{file}}.records WHERE id = m.record)"
+
+# Stored rows come through {logs} and {messages}, which are all that confines a project.
+# The ids in `sessions` are computed. Without its LIMIT and casts SQLite cannot index them, and scans it for each row.
+_DEFINITIONS = {
+    "sessions": f"""
+        SELECT CAST(as_text(name) AS TEXT) AS session_id, CAST(as_text(project) AS TEXT) AS project,
+            source AS source_agent,
+            session_field(info, 'title') AS title, session_field(info, 'cwd') AS cwd,
+            session_field(info, 'parent') AS parent_session_id, session_field(info, 'metadata') AS metadata,
+            session_field(info, 'created_at') AS created_at, {_TIME.format("updated_at")} AS updated_at
+        FROM {{logs}} WHERE length(name) LIMIT -1 OFFSET 0""",
+    "messages": f"""
+        SELECT session_id, message_id, project, source AS source_agent, stream, role,
+            {_TIME.format("at")} AS timestamp, {_FROM_RECORD.format("message_text", "")} AS search_text,
+            model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
+        FROM {{messages}} AS m WHERE position IS NOT NULL""",
+    "parts": f"""
+        SELECT session_id, message_id, message_id || ':' || ordinal AS id, project, ordinal, type, provenance,
+            iif(type = 'tool_result', (
+                SELECT call.tool_name FROM {{file}}.index_parts AS call
+                CROSS JOIN {{file}}.index_messages AS caller USING (record)
+                WHERE call.type = 'tool_call' AND call.call_id = p.call_id AND call.record <= m.record
+                    AND caller.log = m.log
+                ORDER BY call.record DESC LIMIT 1), tool_name) AS tool_name,
+            call_id, is_failure, {_FROM_RECORD.format("part_data", ", ordinal, is_failure")} AS variant_data
+        FROM {{messages}} AS m JOIN {{file}}.index_parts AS p USING (record) WHERE position IS NOT NULL""",
+}
+
+
+def run(
+    connection: apsw.Connection,
+    file: str,
+    query: str,
+    params: Params,
+    project: str | None,
+    timeout: float,
+) -> list[dict[str, Any]]:
+    """Run one query, on a connection that has the store attached as `file` and is used for nothing else."""
+    _add_functions(connection)
+    _create_views(connection, file, project)
+    _lock_down(connection)
+    try:
+        with _time_limit(connection, timeout):
+            return _fetch(connection, query, params or None)
+    except apsw.InterruptError:
+        raise InvalidInputError(
+            f"The query ran for over {timeout:g} seconds. Narrow it, or raise the timeout."
+        ) from None
+    except apsw.AuthError:
+        raise InvalidInputError(_READ_ONLY) from None
+    except InvalidInputError:
+        raise
+    except (apsw.SQLError, apsw.BindingsError, apsw.TooBigError, apsw.MismatchError, *_BAD_VALUES) as error:
+        cause = str(error).replace(file, "main")
+        raise InvalidInputError(f"The query failed: {cause}. The views are sessions, messages and parts.") from None
+
+
+@contextmanager
+def _time_limit(connection: apsw.Connection, seconds: float) -> Iterator[None]:
+    """A progress handler counts steps, and would let hundreds of slow rows by. An interrupt stops at the next one."""
+    done = threading.Event()
+
+    def watch(wait: float) -> None:
+        # Again and again, since an interrupt between two statements is lost.
+        while not done.wait(wait):
+            connection.interrupt()
+            wait = 0.01
+
+    watcher = threading.Thread(target=watch, args=[min(seconds, threading.TIMEOUT_MAX)], daemon=True)
+    # Python runs signal handlers only when it has control, so without this Ctrl-C would wait for the query.
+    connection.set_progress_handler(lambda: False, 100_000)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Number the repeats, as SQLite does in a subquery, or one column would hide another in a row's dictionary."""
+    repeats = Counter[str]()
+    distinct: list[str] = []
+    for name in names:
+        numbered = name
+        while numbered in distinct:
+            repeats[name] += 1
+            numbered = f"{name}:{repeats[name]}"
+        distinct.append(numbered)
+    return distinct
+
+
+def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[str, Any]]:
+    details = apsw.ext.query_info(connection, query, params, explain=True)
+    rest = details.query_remaining
+    # The views' definitions name the file, so the connection's own two schemas must stay unread.
+    reads_schema = any(step.opcode == "OpenRead" and step.p3 in (0, 1) for step in details.explain or ())
+    if details.is_explain or reads_schema or (rest and apsw.ext.query_info(connection, rest).has_vdbe):
+        raise InvalidInputError(_READ_ONLY)
+    names = _distinct([name for name, _ in details.description])
+    rows, size = [], 0
+    for row in connection.execute(details.first_query, params):
+        rows.append(dict(zip(names, row, strict=True)))
+        size += 200 + sum(len(value) if isinstance(value, str | bytes) else 30 for value in row)
+        if size > MAX_RESULT_BYTES:
+            raise InvalidInputError(f"The result is over {MAX_RESULT_BYTES // MIB} MiB. Add a LIMIT.")
+    return rows
+
+
+def _create_views(connection: apsw.Connection, file: str, project: str | None) -> None:
+    """Create the views, and cover each stored table's bare name, so that only the secret name of the file reaches it.
+
+    An authorizer cannot do this: it is not asked about a column in USING, and takes a WITH clause for a view.
+    """
+    sources = {"file": file, "logs": f"{file}.logs", "messages": f"{file}.index_messages"}
+    if project is not None:
+        # The LIMIT keeps SQLite from trying the user's conditions, whose errors can quote a row, on other projects.
+        mine = f"WHERE logs.project = x'{codec.to_bytes(project).hex()}' LIMIT -1 OFFSET 0"
+        sources["logs"] = f"(SELECT * FROM {file}.logs {mine})"
+        sources["messages"] = (
+            f"(SELECT m.* FROM {file}.logs CROSS JOIN {file}.index_messages AS m "
+            f"ON m.session_id = as_text(logs.name) AND m.log = logs.id {mine})"
+        )
+    tables = connection.execute(
+        f"SELECT name FROM {file}.sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    )
+    covers = {name: "SELECT * FROM this_is_not_one_of_the_views" for (name,) in tables}
+    for name, definition in (covers | _DEFINITIONS).items():
+        connection.execute(f'CREATE TEMP VIEW "{name}" AS {definition.format_map(sources)}')
+
+
+def _lock_down(connection: apsw.Connection) -> None:
+    for function in _TABLE_FUNCTIONS:
+        # The first use of one declares its table, which the authorizer would take for a write.
+        connection.execute(f"SELECT * FROM {function}('[]')").fetchall()
+    connection.drop_modules(_TABLE_FUNCTIONS)
+    connection.pragma("query_only", True)
+    connection.limit(apsw.SQLITE_LIMIT_LENGTH, 2 * MAX_RECORD_BYTES)
+
+    def authorize(action: int, table: str | None, function: str | None, *_: str | None) -> int:
+        allowed = {
+            apsw.SQLITE_SELECT: True,
+            apsw.SQLITE_RECURSIVE: True,
+            apsw.SQLITE_READ: not (table or "").lower().startswith(("sqlite_", "pragma_")),
+            apsw.SQLITE_FUNCTION: function not in _UNSAFE_FUNCTIONS,
+        }
+        return apsw.SQLITE_OK if allowed.get(action) else apsw.SQLITE_DENY
+
+    connection.authorizer = authorize
+
+
+def _add_functions(connection: apsw.Connection) -> None:
+    """The index holds no text, so the views read it from the records."""
+
+    def message(format_name: str, body: bytes, marks: int) -> Message:
+        return clients.read(format_name, Record("", 0, body, marks)) or Message("system", [])
+
+    def message_text(format_name: str, body: bytes, marks: int) -> str | None:
+        return well_formed(message(format_name, body, marks).text) or None
+
+    def part_data(format_name: str, body: bytes, marks: int, ordinal: int, is_failure: int | None) -> str:
+        # It can take other records to tell that a call failed, so that comes from the index.
+        part = message(format_name, body, marks).parts[ordinal]
+        part.is_failure = bool(is_failure)
+        return codec.to_json(part.variant_data)
+
+    def session_field(info: bytes, name: str) -> str | None:
+        value = getattr(head_from(b"", b"", 0, 0, 0, info).session(), name)
+        if name == "created_at":
+            return clock.iso(value)
+        return codec.to_json(value) if name == "metadata" else value and well_formed(value)
+
+    def as_text(data: bytes) -> str:
+        return well_formed(codec.to_text(data))
+
+    functions: list[Any] = [message_text, part_data, session_field, as_text]
+    for function in functions:
+        connection.create_scalar_function(function.__name__, function, deterministic=True)

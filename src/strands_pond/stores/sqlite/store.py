@@ -1,0 +1,236 @@
+"""Writing, listing and erasing logs in a SQLite file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from ...errors import DamagedError, ErasedError
+from ...log import Change, Head, Key, Plan, Tombstone, View, codec
+from ...log.codec import to_bytes, to_text
+from ...search.index import Found, Search
+from ..base import Erasing, Listing, Params, Status, is_erasable
+from .database import Database
+from .index import Index
+from .purging import Purger
+from .rows import (
+    AFTER_ANY_TEXT,
+    HEAD_COLUMNS,
+    RECORD_COLUMNS,
+    Sessions,
+    SqliteView,
+    checksum_of,
+    head_from,
+    record_from,
+    slot_column,
+)
+from .schema import TICK_BITS
+
+
+class SqliteStore(Erasing):
+    def __init__(self, path: Path, *, fsync: bool = True, create: bool = True) -> None:
+        self.url = str(path)
+        self.database = Database(path, fsync=fsync, create=create)
+        self._index = Index(self.database)
+        self._purger = Purger(self.database)
+
+    @contextmanager
+    def read(self, key: Key) -> Iterator[View | None]:
+        with self.database.reading() as connection:
+            yield SqliteView.find(connection, key)
+
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        with self.database.writing() as connection:
+            head = self._write(connection, key, plan)
+        self._purger.try_now()
+        return head
+
+    def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
+        if not writes:
+            return []
+        with self.database.writing():
+            outcomes = super().write_many(writes)
+        self._purger.try_now()
+        return outcomes
+
+    def heads(self, listing: Listing) -> list[Head]:
+        # SQLite uses no index for a column written as `+column`, which steers it to the better one.
+        conditions, params = ["true" if listing.hidden else "+name > x''"], list[Any]()
+        if listing.project is not None:
+            conditions.append("+project = ?" if listing.id_prefix else "project = ?")
+            params.append(to_bytes(listing.project))
+        if listing.source is not None:
+            conditions.append("source = ?")
+            params.append(codec.well_formed(listing.source))
+        if listing.id_prefix:
+            conditions[0] = "name >= ? AND name < ?"
+            params[:0] = [to_bytes(listing.id_prefix), to_bytes(listing.id_prefix) + AFTER_ANY_TEXT]
+        if listing.before:
+            conditions.append("tick <= ? AND (updated_at, project, name) < (?, ?, ?)")
+            params += [listing.before[0] >> TICK_BITS, listing.before[0], *map(to_bytes, listing.before[1])]
+        with self.database.reading() as connection:
+            rows = connection.execute(
+                f"SELECT {HEAD_COLUMNS} FROM logs WHERE {' AND '.join(conditions)} "
+                "ORDER BY tick DESC, updated_at DESC, project DESC, name DESC LIMIT ?",
+                (*params, -1 if listing.limit is None else listing.limit),
+            )
+            return [head_from(*row) for row in rows]
+
+    def find(self, session_id: str) -> list[Key]:
+        with self.database.reading() as connection:
+            rows = connection.execute("SELECT project FROM logs WHERE name = ?", (to_bytes(session_id),))
+            return [Key(to_text(project), session_id) for (project,) in rows]
+
+    def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
+        scope, params = _scope(project)
+        with self.database.reading() as connection:
+            rows = connection.execute(f"SELECT project, name, epoch, version FROM logs WHERE {scope}", params)
+            return {Key(to_text(owner), to_text(name)): (epoch, version) for owner, name, epoch, version in rows}
+
+    def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
+        erased = []
+        for head in heads:
+            with self.database.writing() as connection:
+                view = SqliteView.find(connection, head.key)
+                if view and is_erasable(view.head, head, idle_since):
+                    self.drop(head.key)
+                    self.add_tombstones([Tombstone(*head.key.digests, head.epoch, final)])
+                    erased.append(head)
+        self.recover(None)
+        return erased
+
+    def drop(self, key: Key) -> None:
+        """Delete a session without leaving a tombstone. Its bytes are gone after `recover`."""
+        with self.database.writing() as connection:
+            if view := SqliteView.find(connection, key):
+                rows = connection.execute("DELETE FROM records WHERE log = ? RETURNING id", (view.log,))
+                self._index.forget(connection, [record for (record,) in rows])
+                connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
+                self._purger.order(connection)
+
+    def tombstones(self, project: str | None) -> list[Tombstone]:
+        with self.database.reading() as connection:
+            if project is None:
+                rows = connection.execute("SELECT * FROM graves")
+            else:
+                rows = connection.execute("SELECT * FROM graves WHERE project = ?", (codec.digest(project),))
+            return [Tombstone(*row) for row in rows]
+
+    def add_tombstones(self, tombstones: Sequence[Tombstone]) -> None:
+        with self.database.writing() as connection:
+            connection.executemany("INSERT OR IGNORE INTO graves VALUES (?, ?, ?, ?)", tombstones)
+
+    def recover(self, project: str | None) -> None:
+        self._purger.finish()
+
+    def search(self, search: Search) -> list[Found]:
+        return self._index.search(search)
+
+    def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
+        return self._index.sql(query, params, project, timeout)
+
+    def status(self, project: str | None, check: bool) -> Status:
+        status = Status(self.url, 0, 0, None, 0, 0)
+        if check:
+            status.problems = self._verify(project)
+            status.repairs = [] if status.problems else self._index.repair()
+        scope, params = _scope(project)
+        with self.database.reading() as connection:
+            status.sessions = connection.execute(f"SELECT count(*) FROM logs WHERE +name > x'' AND {scope}", params).get
+            status.unfinished_erasures = connection.execute("SELECT count(*) FROM purges").get
+            status.bytes = self.database.size()
+            if project is not None:
+                status.bytes = connection.execute(
+                    f"SELECT coalesce(sum(length(body)), 0) FROM logs JOIN records ON log = logs.id WHERE {scope}",
+                    params,
+                ).get
+        if not status.problems:
+            status.index_lag, status.messages = self._index.counts(project)
+        return status
+
+    def release(self) -> None:
+        try:
+            if self._purger.is_due:
+                self._purger.finish()
+        finally:
+            self.database.release()
+
+    def is_stale(self) -> bool:
+        return self.database.is_replaced()
+
+    def _write(self, connection: apsw.Connection, key: Key, plan: Plan) -> Head | None:
+        view = SqliteView.find(connection, key)
+        before = view.head if view else None
+        change = plan(view)
+        if change is None:
+            return before
+        head = change.applied_to(key, before)
+        log = self._update_log(connection, view, head, change) if view else self._create_log(connection, head, change)
+        self._put_records(connection, log, before.version if before else 0, change)
+        if change.purge:
+            self._purger.order(connection)
+        return head
+
+    @staticmethod
+    def _create_log(connection: apsw.Connection, head: Head, change: Change) -> int:
+        tombstones = connection.execute("SELECT * FROM graves WHERE project = ? AND session = ?", head.key.digests)
+        change.check_against(head.key, [Tombstone(*row) for row in tombstones])
+        times = (head.updated_at, head.updated_at >> TICK_BITS)
+        connection.execute(
+            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*map(to_bytes, head.key), head.info.source, head.epoch, head.version, *times, head.info.encode()),
+        )
+        return connection.last_insert_rowid()
+
+    @staticmethod
+    def _update_log(connection: apsw.Connection, view: SqliteView, head: Head, change: Change) -> int:
+        connection.execute(
+            "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, info) WHERE id = ?",
+            (head.version, head.updated_at, change.info.encode() if change.info else None, view.log),
+        )
+        if (tick := head.updated_at >> TICK_BITS) != view.head.updated_at >> TICK_BITS:
+            connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
+        return view.log
+
+    def _put_records(self, connection: apsw.Connection, log: int, version: int, change: Change) -> None:
+        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        for seq, record in enumerate(change.records, version + 1):
+            place = (log, to_bytes(record.stream), slot_column(record.slot))
+            content = (record.marks, checksum_of(record.body), record.body)
+            if record.body:
+                connection.execute(insert, (*place, seq, *content))
+                if connection.changes():
+                    continue
+            # The replacement gets a new row id, which is how the index comes to see it.
+            if old := connection.execute(
+                "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING id, seq", place
+            ).get:
+                self._index.forget(connection, [old[0]])
+                if record.body:
+                    connection.execute(insert, (*place, old[1] if isinstance(record.slot, int) else seq, *content))
+
+    def _verify(self, project: str | None) -> list[str]:
+        problems = []
+        try:
+            with self.database.reading() as connection:
+                for table in ("logs", "records", "graves"):
+                    rows = connection.execute(f"PRAGMA integrity_check({table})")
+                    problems += [f"{table}: {finding}" for (finding,) in rows if finding != "ok"]
+                sessions = Sessions(connection)
+                scope, params = _scope(project)
+                for log, *columns in connection.execute(
+                    f"SELECT log, {RECORD_COLUMNS} FROM logs JOIN records ON log = logs.id WHERE {scope}", params
+                ):
+                    try:
+                        record_from(sessions.open(log)[0], *columns)
+                    except DamagedError as error:
+                        problems.append(str(error))
+        except DamagedError as error:
+            problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
+        return problems
+
+
+def _scope(project: str | None) -> tuple[str, tuple[bytes, ...]]:
+    return ("true", ()) if project is None else ("logs.project = ?", (to_bytes(project),))

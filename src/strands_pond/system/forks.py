@@ -1,0 +1,55 @@
+"""The package's one `fork` handler. A child has its parent's locks, sockets and pools, but none of its threads."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+_watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
+_paused: list["Watcher"] = []
+_resets: list[Callable[[], None]] = []
+_one_at_a_time = threading.Lock()
+
+barred = threading.Lock()
+"""No fork happens while this is held. A fork takes it last, so wait for no other lock inside it."""
+
+
+class Watcher:
+    """An object that is told of each fork, from when it calls `watch` for as long as it lives."""
+
+    def before_fork(self) -> None: ...
+
+    def after_fork_in_parent(self) -> None: ...
+
+    def after_fork_in_child(self) -> None: ...
+
+
+def watch(watcher: Watcher) -> None:
+    _watchers.add(watcher)
+
+
+def reset_in_child(reset: Callable[[], None]) -> None:
+    """For a module's own state."""
+    _resets.append(reset)
+
+
+def _before() -> None:
+    _one_at_a_time.acquire()
+    _paused.extend(_watchers)
+    for watcher in _paused:
+        watcher.before_fork()
+    barred.acquire()
+
+
+def _after(in_child: bool) -> None:
+    barred.release()
+    while _paused:
+        watcher = _paused.pop()
+        watcher.after_fork_in_child() if in_child else watcher.after_fork_in_parent()
+    for reset in _resets if in_child else ():
+        reset()
+    _one_at_a_time.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=lambda: _after(False), after_in_child=lambda: _after(True))

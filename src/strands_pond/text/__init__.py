@@ -1,1 +1,0 @@
-"""Words, queries and snippets: the parts of search that need no store."""

@@ -1,0 +1,234 @@
+"""Faults injected into S3's answers. No acknowledged write is lost or doubled."""
+
+import random
+import re
+from asyncio import run
+from contextlib import suppress
+
+import pytest
+from botocore.exceptions import ReadTimeoutError
+
+from strands_pond import NotFoundError, Pond, PondSessionManager, UnavailableError, UnsupportedError
+from strands_pond.claude import PondSessionStore
+
+from ..claude.test_store import KEY, prompt
+from ..support.agents import agent_on, chat, texts
+from ..support.stores import BucketStore
+from ..support.wires import S3Wire, s3_error, s3_response
+from .test_s3 import append
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_failures(minio_store, seed, attempts, monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    rng, wires = random.Random(seed), [S3Wire(attempts), S3Wire(attempts)]
+
+    def fault(operation, request):
+        kind = rng.choices([None, "conflict", "slow down", "time-out", "lost response"], [85, 4, 4, 3, 4])[0]
+        if kind == "lost response":
+            wires[0].send(request)
+        if kind in ("time-out", "lost response"):
+            raise ReadTimeoutError(endpoint_url=request.url)
+        if kind == "conflict" and "If-None-Match" in request.headers:
+            return s3_error(request, 409, "ConditionalRequestConflict")
+        return s3_error(request, 503, "SlowDown") if kind == "slow down" else None
+
+    def in_small_pages(params, **_):
+        params["MaxKeys"] = 7
+
+    for wire in wires:
+        wire.fault = fault
+        for operation in ("ListObjectsV2", "ListObjectVersions"):
+            wire.client.meta.events.register(f"provide-client-params.s3.{operation}", in_small_pages)
+    hosts, acknowledged = [minio_store.open(s3_client=wire.client) for wire in wires], []
+    for number in range(60):
+        with suppress(UnavailableError):
+            append(hosts[number // 5 % 2], str(number))
+            acknowledged.append(number)
+    for wire in wires:
+        wire.fault = None
+
+    stored = [int(text) for text in texts(minio_store.open().history("chat"))]
+    assert stored == sorted(set(stored)) and set(acknowledged) <= set(stored) and len(acknowledged) > 15
+
+
+def test_a_lost_response_is_not_a_conflict(s3_store):
+    wire = S3Wire(attempts=1)
+    agent = chat(s3_store.open(s3_client=wire.client), "chat", "one", "ok")
+
+    def lose_it(operation, request):
+        if "commit-" in request.url and operation == "PutObject":
+            wire.send(request)
+            raise ReadTimeoutError(endpoint_url=request.url)
+
+    wire.fault = lose_it
+    agent("two")
+    assert texts(s3_store.open().history("chat")) == ["one", "ok", "two", "ok"]
+
+
+@pytest.mark.parametrize("work", ["compaction", "erasure"])
+def test_a_crash_at_any_request(minio_store, tmp_path, work):
+    for fatal in range(1, 100):
+        store, wire = BucketStore(tmp_path / str(fatal)), S3Wire()
+        pond = Pond(store.url, s3_client=wire.client, cache_dir=store.folder)
+        append(pond, *["swordfish"] * 12)
+        last = len(wire.requests) + fatal
+
+        def crash(operation, request, last=last, wire=wire):
+            if len(wire.requests) >= last:
+                raise Killed
+
+        wire.fault = crash
+        with suppress(Killed):
+            append(pond, "last") if work == "compaction" else pond.project("default").erase("chat")
+        pond._scope.store._reset()
+
+        survivor = store.open()
+        survivor.status(check=True)
+        if survivor.sessions():
+            append(survivor, "after")
+            assert [text for text in texts(store.open().history("chat")) if text != "last"] == ["swordfish"] * 12 + [
+                "after"
+            ]
+        else:
+            assert work == "erasure" and b"swordfish" not in store.raw()
+        if len(wire.requests) < last:
+            break
+    assert 3 < fatal < 30
+
+
+def test_a_partly_failed_delete_raises_and_is_finished_later(s3_store):
+    wire = S3Wire()
+    pond = s3_store.open(s3_client=wire.client)
+    chat(pond, "chat", "swordfish", "ok")
+
+    def fail_one(operation, request):
+        if operation == "DeleteObjects" and (key := re.search(r"<Key>([^<]*commit-[^<]*)", request.body.decode())):
+            failure = f"<Error><Key>{key[1]}</Key><Code>InternalError</Code><Message>Oops</Message></Error>"
+            return s3_response(request, 200, f"<DeleteResult>{failure}</DeleteResult>")
+        return None
+
+    wire.fault = fail_one
+    with pytest.raises(UnavailableError, match="InternalError"):
+        pond.erase("chat")
+    assert pond.sessions() == [] and pond.status().unfinished_erasures == 1
+
+    s3_store.open().erase("chat")
+    assert b"swordfish" not in s3_store.raw() and pond.status().unfinished_erasures == 0
+
+
+def test_a_store_that_ignores_create_only_writes_is_refused(s3_store):
+    wire = S3Wire()
+    wire.client.meta.events.register(
+        "provide-client-params.s3.PutObject", lambda params, **_: params.pop("IfNoneMatch", 0) and None
+    )
+
+    with pytest.raises(UnsupportedError, match="create-only"):
+        chat(s3_store.open(s3_client=wire.client), "chat", "swordfish", "ok")
+    assert b"swordfish" not in s3_store.raw()
+
+
+def test_a_missing_bucket_and_denied_access_are_never_an_empty_session(minio_store, monkeypatch):
+    with pytest.raises(NotFoundError, match="'no-such-bucket' does not exist"):
+        agent_on(PondSessionManager("chat", "s3://no-such-bucket/pond"))
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-dummy-key")
+    with pytest.raises(UnavailableError, match=r"Access denied.*s3:ListBucket") as error:
+        agent_on(PondSessionManager("chat", minio_store.url))
+    assert "dummy" not in str(error.value)
+
+
+def test_object_lock_is_named(minio_store, tmp_path):
+    store = BucketStore(tmp_path, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}
+    store.client.put_object_lock_configuration(
+        Bucket=store.bucket, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+    pond = store.open()
+    append(pond, *["swordfish"] * 15)
+    assert len(pond.history("chat")) == 15
+
+    with pytest.raises(UnavailableError, match="Object lock"):
+        pond.erase("chat")
+    assert store.open().sessions() == []
+
+
+def test_an_interrupted_commit_is_not_taken_for_the_next(s3_store):
+    wire = S3Wire()
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "one")
+
+    def interrupt(operation, request):
+        wire.fault = None
+        wire.send(request)
+        raise Killed
+
+    wire.fault = interrupt
+    with pytest.raises(Killed):
+        append(pond, "two")
+    append(pond, "three")
+    assert texts(s3_store.open().history("chat")) == ["one", "two", "three"]
+
+
+def test_a_retry_that_finds_its_write_stored_still_announces_it(s3_store):
+    wire = S3Wire(attempts=1)
+    store = PondSessionStore(s3_store.open(s3_client=wire.client))
+    wire.fault = lambda _, request: s3_error(request, 503, "SlowDown") if "/heads/" in request.url else None
+    with pytest.raises(UnavailableError):
+        run(store.append(KEY, [prompt("1", "heron")]))
+
+    wire.fault = None
+    run(store.append(KEY, [prompt("1", "heron")]))
+    assert texts(s3_store.open().search("heron")) == ["heron"]
+
+
+def test_when_deletes_are_refused_writes_go_on_and_an_erasure_is_seen(s3_store):
+    wire, searcher = S3Wire(), s3_store.open()
+    wire.fault = lambda name, request: s3_error(request, 403, "AccessDenied") if name == "DeleteObjects" else None
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "swordfish")
+    pond.update("chat", title="Fish")
+    assert searcher.search("swordfish")
+
+    with pytest.raises(UnavailableError, match="Access denied"):
+        pond.erase("chat")
+    assert searcher.search("swordfish") == []
+
+
+def test_recovery_elsewhere_does_not_cancel_an_erasure_that_is_then_killed(s3_store):
+    wire, checked = S3Wire(), []
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, "swordfish")
+
+    def check_then_die(operation, request):
+        if operation == "PutObject" and "commit-" in request.url and not checked:
+            checked.append(s3_store.open().status(check=True))
+            wire.send(request)
+            raise Killed
+
+    wire.fault = check_then_die
+    with pytest.raises(Killed):
+        pond.erase("chat")
+    survivor = s3_store.open()
+    survivor.status(check=True)
+    assert texts(survivor.history("chat")) == ["swordfish"]
+    assert len(survivor.erase("chat").sessions) == 1 and b"swordfish" not in s3_store.raw()
+
+
+def test_a_key_that_compaction_took_may_be_reported_as_denied(s3_store):
+    writer, wire = s3_store.open(), S3Wire()
+    append(writer, "first", "second")
+
+    def compact_first(operation, request):
+        if operation == "GetObject" and request.url.endswith("commit-000000000002"):
+            append(writer, *["more"] * 11)
+            return s3_error(request, 403, "AccessDenied")
+        return None
+
+    wire.fault = compact_first
+    assert len(s3_store.open(s3_client=wire.client).history("chat")) == 13
