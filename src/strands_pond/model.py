@@ -53,6 +53,8 @@ class Usage(Struct):
     cache_write_tokens: int = 0
     response_id: str = ""
     """Set where several messages report the same response, so that it is counted once."""
+    others: "dict[str, Usage]" = {}
+    """The tokens of other models that the response consulted, by model. They are not in the counts above."""
 
 
 class Message(Struct):
@@ -64,7 +66,9 @@ class Message(Struct):
     id: str = ""
     stream: str = ""
     inherited: bool = False
-    """Copied from the session that this one was converted or branched from."""
+    """Copied from the session that this one was converted, branched or forked from."""
+    unknown: list[str] = []
+    """The kinds of record or block here that this version does not understand. The store has them even so."""
 
     @property
     def text(self) -> str:
@@ -85,6 +89,11 @@ class Message(Struct):
         """Whether the whole message is the client's own doing."""
         return self.role == "system" or (bool(self.parts) and all(part.injected for part in self.parts))
 
+    @property
+    def is_said(self) -> bool:
+        """Whether it is part of the conversation, as the user would have it."""
+        return bool(self.parts) and not self.injected
+
 
 class Session(Struct, frozen=True):
     id: str
@@ -97,6 +106,9 @@ class Session(Struct, frozen=True):
     parent_project: str | None
     created_at: datetime
     updated_at: datetime
+    subagent: bool = False
+    silent: bool = False
+    """Whether a coding client began it, and nothing was said. Such sessions are listed last."""
 
 
 class Hit(Struct, frozen=True):

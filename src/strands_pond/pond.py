@@ -22,7 +22,7 @@ from .operations.scope import Scope
 from .operations.writer import Writer
 from .search.index import Embedding, Mode, Search
 from .stores import Options, open_store, resolve_url
-from .stores.base import Params, Status
+from .stores.base import Listing, Params, Status
 
 if TYPE_CHECKING:
     from .search.embedders import EmbedderLike
@@ -100,14 +100,16 @@ class Pond:
         before: Session | str | datetime | None = None,
         *,
         prefix: str | None = None,
+        subagents: bool = False,
     ) -> list[Session]:
         """Sessions, the latest updated first. For the next page, pass the last one as `before`.
 
-        With `prefix`, only those whose ids start with it.
+        With `prefix`, only those whose ids start with it. A subagent belongs to its parent, and is listed only with
+        `subagents`.
         """
-        return reading.sessions(
-            self._scope, _optional_id(source, "source"), _optional_count(limit), before, _optional_id(prefix, "prefix")
-        )
+        source, prefix = _optional_id(source, "source"), _optional_id(prefix, "prefix")
+        listing = Listing(self._scope.project, source, prefix, limit=_optional_count(limit), for_people=not subagents)
+        return reading.sessions(self._scope, listing, before)
 
     def session(self, session_id: str) -> Session:
         return reading.head_of(self._scope, session_id).session()

@@ -65,7 +65,7 @@ def complete(pond: Pond, typed: str) -> tuple[str, str]:
     try:
         session = pond.session(typed)
     except NotFoundError:
-        keys = [(session.project, session.id) for session in pond.sessions(prefix=typed)]
+        keys = [(session.project, session.id) for session in pond.sessions(prefix=typed, subagents=True)]
         if not keys:
             raise NotFoundError(f"No session's id starts with {typed!r}. See `strands-pond sessions`.") from None
         if len(keys) > 1:

@@ -27,7 +27,7 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
     for place in places:
         with progress(f"Importing {place}") as advance:
             report = pond.import_path(place, progress=advance)
-        total = ImportReport(**{name: value + getattr(report, name) for name, value in vars(total).items()})
+        total += report
 
     if as_json:
         print_json(total)
@@ -37,6 +37,8 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
             f"Imported {counted(total.records, 'record')} into {counted(total.sessions, 'session')}; "
             f"{total.unchanged:,} unchanged{passed_over}."
         )
+    if total.unknown and not as_json:
+        click.echo(one_line(f"Kept, but not understood: {_by_kind(total.unknown)}."))
     for problem in total.problems:
         say(one_line(problem))
     if total.problems:
@@ -77,11 +79,15 @@ def resume(
     return click.echo(printable(describe(resumed, to)))
 
 
+def _by_kind(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+
+
 def describe(resumed: Resumed, to: str) -> str:
     how = "with its original records" if resumed.fidelity == "native" else "converted"
     lines = [f"Session {one_line(resumed.session_id)} is ready for {to}, {how} ({resumed.fidelity})."]
     if resumed.omitted:
-        lines.append("Left out: " + ", ".join(f"{count} {kind}" for kind, count in resumed.omitted.items()) + ".")
+        lines.append(one_line(f"Left out: {_by_kind(resumed.omitted)}."))
     return "\n".join([*lines, *(f"File: {path}" for path in resumed.paths), "Next:", f"  {resumed.next}"])
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from ..errors import UnsupportedError
 from ..log import INHERITED, INJECTED, REPEAT, Head, Record, View
 from ..model import Message
-from .base import Client, Resumer
+from .base import Client
 from .canonical import Canonical
 from .claude import Claude
 from .codex import Codex
 from .opencode import Opencode
+from .resumer import Resumer
 from .strands import Strands
 
 CLIENTS: list[Client] = [

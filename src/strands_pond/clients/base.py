@@ -1,16 +1,13 @@
-"""What a client's folder provides: the meaning of its records, and how to resume a session in it."""
+"""What a client's folder provides: first of all, the meaning of its records."""
 
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable
+from typing import Any
 
-from ..log import MAIN, Record, View
+from ..log import MAIN, Info, Record, View
 from ..model import Message
 from .importer import Importer
+from .resumer import Resumer
 from .server import ServerLayout
-from .shared.ids import new_uuid
 from .shared.redaction import Redaction
 
 
@@ -21,7 +18,11 @@ class Client:
     """Its name as pond spells it, which is also the name of its records' format."""
     name = ""
     """Its name as people write it."""
-    resumer: "Resumer | None" = None
+    has_global_ids = True
+    """Whether an id means one session wherever it is found. An application's own ids mean one only in a project."""
+    revision = 0
+    """Raise it when `describe` or `repairs` learns something. The next import then applies both to older sessions."""
+    resumer: Resumer | None = None
     """None for a client that is only imported from."""
     on_server = ServerLayout()
     offloaded_call: Callable[[str], str | None] | None = None
@@ -44,61 +45,26 @@ class Client:
         records = view.entries(MAIN, stop=before.position) if before else view.entries(MAIN)
         return list(filter(None, map(self.reader(view), records)))
 
+    def is_subagent(self, stream: str) -> bool:
+        """Whether this stream of a session holds a subagent's work."""
+        return False
+
+    def describe(self, view: View) -> Info:
+        """The session's info, with all that an import would have noted from its records."""
+        return view.head.info
+
+    def repairs(self, view: View) -> list[Record]:
+        """Records that put right what an earlier revision stored."""
+        return []
+
+    def identities(self, view: View) -> Iterable[str]:
+        """Names for the session's entries, by which a fork's copy of one can be recognised."""
+        return ()
+
+    def copies(self, view: View, held: Container[str]) -> list[Record]:
+        """The entries that the session copied from relatives that hold these identities."""
+        return []
+
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         """One value from inside a record, less redacted content that is there in a shape of the client's own."""
         return value
-
-
-class Target(NamedTuple):
-    """The session that a client is to carry on."""
-
-    session_id: str
-    project: str
-    cwd: str
-    title: str | None
-    agent_id: str | None
-
-
-class Resumer(ABC):
-    """What a client needs, to carry a session on."""
-
-    name: str
-    """What `resume` takes as `to`."""
-    file_types: frozenset[str]
-    """The media types that it can show its model."""
-    id_form: re.Pattern[str] | None = None
-    """The ids that it resumes by, which are also safe as file names. None if it takes any."""
-    is_library = False
-    """Whether it runs inside an application. It then has no working folder, and can start from no message."""
-    reads_store = False
-    """Whether it can resume straight from a pond, so that files are written only on request."""
-    follows_folder = True
-    """Whether it files a session under the folder that it runs in, rather than the one that it began in."""
-
-    def new_id(self, seed: str) -> str:
-        """A session id that the client accepts, the same for the same seed."""
-        return new_uuid(seed)
-
-    @abstractmethod
-    def write(self, turns: list[Message], target: Target) -> list[Record]:
-        """Records for another client's conversation, as `turns.mend` has prepared it."""
-
-    @abstractmethod
-    def branch(self, view: View, before: Record | None, target: Target) -> list[Record]:
-        """One of the client's own sessions up to that record, as the records of a new one."""
-
-    def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
-        """The files that the client reads the session from, the main one first. `folder` replaces its usual one."""
-        return {}
-
-    def is_complete(self, path: Path, content: bytes) -> bool:
-        """Whether the client's own file has all of the conversation that `content` has. It may have more."""
-        return path.read_bytes() == content
-
-    def needs_parent(self, view: View) -> bool:
-        """Whether the client reads the start of this session from its parent's files."""
-        return False
-
-    @abstractmethod
-    def next_step(self, target: Target, paths: list[Path], url: str) -> str:
-        """What the user runs next. `paths` are the files that were written, and `url` is the pond's."""

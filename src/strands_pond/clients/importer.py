@@ -1,15 +1,24 @@
 """What a client provides to an import, and what it may ask of one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ..log import Key, Plan, View
+from ..log import Info, Key, Plan, View
 from .shared.stamps import Stamp
 
 if TYPE_CHECKING:
     from .shared.transcripts import LineFile
+
+
+class ErasedRelatives(NamedTuple):
+    """A session's file may hold a copy of an erased one. A copied entry is to be left out, unless it is still held."""
+
+    last_active: int
+    """When the latest of them was last written, or 0 if that is not known."""
+    still_held: Container[str]
+    """The identities of the entries that the session itself, and its other relatives, have in the store."""
 
 
 class Job(Protocol):
@@ -17,8 +26,8 @@ class Job(Protocol):
 
     problems: list[str]
 
-    def key(self, usual_project: str, session_id: str) -> Key:
-        """Where a session goes."""
+    def key(self, source: str, usual_project: str, session_id: str) -> Key:
+        """Where a session goes: where the store already has it, else in this project."""
 
     def is_unchanged(self, stamp: Stamp) -> bool:
         """Whether an earlier import has taken the source just as it is now."""
@@ -36,10 +45,13 @@ class Job(Protocol):
 
     def read(self, key: Key) -> AbstractContextManager[View | None]: ...
 
-    def find(self, guess: Key, source: str) -> Key | None:
-        """That client's session with this id: in the project that is guessed, else in another within reach."""
+    def find(self, source: str, session_id: str) -> Key | None:
+        """That client's session with this id, in any project within reach. Call `flush` first for one just queued."""
 
     def was_erased(self, session_id: str) -> bool: ...
+
+    def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
+        """Ask before adding a session that has an `origin` or `roots`. None if it has no erased relative."""
 
     def take(self, path: Path) -> None:
         """Import another file now, unless this import already has."""
@@ -70,8 +82,6 @@ class Importer:
 
     reads = ""
     """What it takes, for the error that a file is no client's."""
-    finds_parents = False
-    """Whether the sessions that it imports may name a parent."""
 
     def __init__(self, job: Job, given: Path) -> None:
         self.job = job

@@ -30,8 +30,6 @@ class Imported(Protocol):
 class ServerLayout:
     """The default suits a client that pond does not import line by line."""
 
-    has_global_ids = True
-    """Whether a session's id is unique among all projects, and so can be its id in pond."""
     may_redact_prompts = False
     """Whether a guardrail may redact a prompt before it is answered. pond cannot take text back."""
     has_distinct_times = True

@@ -4,7 +4,17 @@ from .changes import Change, Plan, amend, differences
 from .heads import Copied, FirstPrompt, Head, Info
 from .keys import LOOSE, Key, Tombstone
 from .records import EDITED, INHERITED, INJECTED, MAIN, REDACTED, REMOVED, REPEAT, Record
-from .views import View, all_entries, all_records, backwards, existing, find_message, stream_backwards, value_of
+from .views import (
+    View,
+    all_entries,
+    all_records,
+    backwards,
+    existing,
+    find_message,
+    stream_backwards,
+    stream_forwards,
+    value_of,
+)
 
 __all__ = [
     "EDITED",
@@ -33,5 +43,6 @@ __all__ = [
     "existing",
     "find_message",
     "stream_backwards",
+    "stream_forwards",
     "value_of",
 ]

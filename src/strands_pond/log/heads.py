@@ -32,9 +32,25 @@ class Info(Struct, forbid_unknown_fields=True):
     """The format of its records, if that is not the source's own."""
     cwd: str | None = None
     title: str | None = None
+    """One that a person gave."""
+    generated_title: str | None = None
+    """One that the client made up."""
     first_prompt: FirstPrompt | None = None
     metadata: dict[Any, Any] = {}
     parent: Key | None = None
+    parent_inferred: bool = False
+    """Whether the parent was worked out from the relatives in the store, and so may give way to a better one."""
+    origin: str | None = None
+    """The id of the session that its client says it was forked or spawned from. The store may not have that."""
+    roots: Sequence[str] = ()
+    """Names that it shares with its forks, such as its first message's id. They must not give away any text."""
+    compared: bool = False
+    """Whether it has been compared with its relatives since it last grew."""
+    revision: int = 0
+    """The `Client.revision` that described it."""
+    silent: bool = False
+    unreadable: bool = False
+    """Whether it is silent, but has records that are not understood."""
     children: Sequence[Key] = ()
     subagent: bool = False
     """Whether it holds only a subagent's work."""
@@ -89,7 +105,11 @@ class Head(Struct, frozen=True):
 
     @property
     def title(self) -> str | None:
-        return self.info.title or (self.info.first_prompt.opening if self.info.first_prompt else None)
+        return (
+            self.info.title
+            or self.info.generated_title
+            or (self.info.first_prompt.opening if self.info.first_prompt else None)
+        )
 
     def session(self) -> Session:
         info = self.info
@@ -105,4 +125,6 @@ class Head(Struct, frozen=True):
             parent_project=parent_project,
             created_at=clock.to_datetime(info.created_at),
             updated_at=clock.to_datetime(self.updated_at),
+            subagent=info.subagent,
+            silent=info.silent,
         )

@@ -71,6 +71,14 @@ def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
         stop, span = stop - span, span * 4 if len(page) < _PAGE else span
 
 
+def stream_forwards(view: View, stream: str, start: int = 0) -> Iterator[Record]:
+    span, end = 1, view.end(stream)
+    while start < end:
+        page = view.entries(stream, start, start + span)
+        yield from page
+        start, span = start + span, span * 4 if len(page) < _PAGE else span
+
+
 def _seq_up_to(view: View, stream: str, position: int) -> int:
     return next((record.seq for record in stream_backwards(view, stream, position + 1)), 0)
 

@@ -10,7 +10,7 @@ from ..clients.base import Client
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, backwards
 from ..stores.base import Erasing, Listing
-from . import lineage
+from . import families, lineage
 from .reading import head_of, listed_head, messages_of
 from .reports import EraseReport
 from .scope import Scope
@@ -149,7 +149,11 @@ def _erase(
 ) -> None:
     if heads and not dry_run:
         _remove_results_of(scope, heads)
-        heads = require_erasure(scope).erase(heads, final, idle_since)
+        store = require_erasure(scope)
+        # First, since nothing would write them after a crash. They do no harm to a session that is spared.
+        if roots := [tombstone for head in heads for tombstone in families.root_tombstones(head)]:
+            store.add_tombstones(roots)
+        heads = store.erase(heads, final, idle_since)
     report.sessions += [head.session() for head in heads]
     report.files += [Path(name) for head in heads for name in head.info.files]
 

@@ -1,32 +1,36 @@
 """Listing sessions, reading their history, and searching it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 
 from .. import clients
-from ..log import Head, Key, Record, View, backwards, clock, existing, find_message
+from ..log import Head, Key, Record, View, clock, existing, find_message
 from ..model import Hit, Message, Session
 from ..search.index import Found, Search
 from ..search.query import Query, parse
 from ..search.snippets import snippet
 from ..stores.base import Listing
 from .scope import Scope
+from .timeline import latest_first
 
 
-def sessions(
-    scope: Scope, source: str | None, limit: int | None, before: Session | str | datetime | None, prefix: str | None
-) -> list[Session]:
-    cursor = None
-    if isinstance(before, Session):
-        cursor = (clock.to_micros(before.updated_at), Key(before.project, before.id))
-    elif isinstance(before, datetime):
+def sessions(scope: Scope, listing: Listing, before: Session | str | datetime | None) -> list[Session]:
+    if isinstance(before, datetime):
+        # As a cursor, a time would let in the silent sessions that are newer.
         cursor = (clock.to_micros(before), Key("", ""))
-    elif before is not None:
-        key = scope.key(before)
+        found = scope.store.heads(replace(listing, before=cursor))
+        if any(head.updated_at >= cursor[0] for head in found):
+            found = scope.store.heads(replace(listing, before=cursor, limit=None))
+        return [head.session() for head in found if head.updated_at < cursor[0]][: listing.limit]
+    if before is not None and not isinstance(before, Session):
         # The listing's own time for it, which on S3 can trail the log's.
-        cursor = ((listed_head(scope, key) or head_of(scope, before)).updated_at, key)
-    return [head.session() for head in scope.store.heads(Listing(scope.project, source, prefix, cursor, limit))]
+        before = (listed_head(scope, scope.key(before)) or head_of(scope, before)).session()
+    if before:
+        cursor = (clock.to_micros(before.updated_at), Key(before.project, before.id))
+        listing = replace(listing, before=cursor, before_is_silent=listing.for_people and before.silent)
+    return [head.session() for head in scope.store.heads(listing)]
 
 
 def listed_head(scope: Scope, key: Key) -> Head | None:
@@ -45,7 +49,7 @@ def history(scope: Scope, session_id: str, limit: int | None, before: str | None
     key = scope.key(session_id)
     with scope.store.read(key) as found:
         view = existing(found, key)
-        records = backwards(view, None if before is None else find_message(view, before))
+        records = latest_first(view, None if before is None else find_message(view, before))
         return list(islice(messages_of(view, records, injected), limit))[::-1]
 
 

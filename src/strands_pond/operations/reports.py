@@ -1,5 +1,6 @@
 """What the longer operations of a `Pond` return."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,12 @@ class ImportReport:
     """Sessions that were passed over because they had been erased."""
     problems: list[str] = field(default_factory=list)
     """What could not be read, each as `file:line: cause`. The rest was imported."""
+    unknown: dict[str, int] = field(default_factory=dict)
+    """Records and blocks that were kept but not understood, counted by kind."""
+
+    def __add__(self, other: "ImportReport") -> "ImportReport":
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items() if name != "unknown"}
+        return ImportReport(**sums, unknown=dict(Counter(self.unknown) + Counter(other.unknown)))
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -11,14 +10,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from .. import clients
-from ..clients.base import Target
+from ..clients.resumer import Target
 from ..clients.shared import turns
 from ..clients.shared.projects import project_key
-from ..errors import ErasedError, InvalidInputError, UnavailableError
+from ..errors import ErasedError, InvalidInputError
 from ..log import INHERITED, Change, Info, Key, Record, View, all_records, clock, codec, existing, find_message
-from ..system.files import create_whole
 from . import lineage
 from .reports import Resumed
+from .restoring import restore
 from .scope import Scope
 from .writer import Decision
 
@@ -127,35 +126,7 @@ class _Resumption:
         wanted = self._request.write_files
         if not wanted and (wanted is not None or self._resumer.reads_store):
             return []
-        with self._scope.store.read(key) as found:
-            view = existing(found, key)
-            files = self._resumer.files(view, self._cwd, self._request.folder)
-            needs_parent = self._resumer.needs_parent(view)
-        try:
-            if main := next(iter(files), None):
-                if main.exists() and not self._serves(main, files[main], in_place):
-                    return None
-                if needs_parent and not self._restore_parent():
-                    return None
-            for path, content in files.items():
-                with suppress(FileExistsError):
-                    create_whole(path, content)
-        except OSError as error:
-            raise UnavailableError(f"Cannot write {error.filename}: {error.strerror}.") from error
-        lineage.note_files(self._scope.writer, key, list(files))
-        return list(files)
-
-    def _serves(self, path: Path, content: bytes, in_place: bool) -> bool:
-        """Whether a file that is there will do. A new session's must be untouched; the client's own may be ahead."""
-        return self._resumer.is_complete(path, content) if in_place else path.read_bytes() == content
-
-    def _restore_parent(self) -> bool:
-        if not (parent := self._source.info.parent):
-            return False
-        with self._scope.store.read(parent) as view:
-            if view is None:
-                return False
-        return _Resumption(self._scope, parent, self._request)._write_files(parent, in_place=True) is not None
+        return restore(self._scope, self._resumer, key, self._cwd, self._request.folder, in_place)
 
     def _result(self, key: Key, paths: list[Path]) -> Resumed:
         cwd = None if self._resumer.is_library else self._cwd

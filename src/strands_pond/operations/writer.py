@@ -1,7 +1,7 @@
 """The one way that operations and adapters write to a store. It keeps each session's first prompt up to date."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from .. import clients
 from ..errors import ErasedError, InvalidInputError
-from ..log import Change, FirstPrompt, Head, Key, Plan, View
+from ..log import Change, FirstPrompt, Head, Info, Key, Plan, Record, View
 from ..stores.base import Store
 
 TITLE_LENGTH = 200
@@ -93,21 +93,36 @@ class Writer:
 
 
 def _titled(plan: Plan, view: View | None) -> Change | None:
-    """Keep the first prompt in the session's info, so that a listing reads no record; and follow its redaction."""
     change = plan(view)
     if change is None:
         return None
-    info = change.info or (view.head.info if view else None)
-    assert info is not None
-    if info.cleared and any(record.body for record in change.records):
-        change.info = info = info.but(cleared=False)
-    first, format_name = info.first_prompt, info.format or info.source
-    for record in change.records if clients.is_known(format_name) else ():
-        if not isinstance(record.slot, int) or (first and first.message_id != record.message_id):
+    before = change.info or (view.head.info if view else None)
+    assert before is not None
+    info = before.but(cleared=False) if before.cleared and any(record.body for record in change.records) else before
+    if view is None and clients.of(info.format or info.source).revision:
+        info = info.but(silent=True)
+    if (info := with_opening(info, change.records)) is not before:
+        change.info = info
+    return change
+
+
+def with_opening(info: Info, records: Iterable[Record]) -> Info:
+    """Note whether anything has been said, and the first prompt, so that a listing reads no record.
+
+    The first prompt follows its entry if that is redacted.
+    """
+    format_name = info.format or info.source
+    for record in records if clients.is_known(format_name) else ():
+        first = info.first_prompt
+        if not isinstance(record.slot, int) or (first and first.message_id != record.message_id and not info.silent):
             continue
         message = clients.read(format_name, record)
-        words = " ".join(message.text[: 10 * TITLE_LENGTH].split()) if message and message.role == "user" else ""
-        first = FirstPrompt(record.message_id, words[:TITLE_LENGTH]) if words else None
-    if first != info.first_prompt:
-        change.info = info.but(first_prompt=first)
-    return change
+        if info.silent and message and (message.is_said or message.unknown):
+            info = info.but(silent=not message.is_said, unreadable=not message.is_said)
+        if first and first.message_id != record.message_id:
+            continue
+        is_prompt = message and message.role == "user" and not clients.of(format_name).is_subagent(record.stream)
+        words = " ".join(message.text[: 10 * TITLE_LENGTH].split()) if message and is_prompt else ""
+        if (prompt := FirstPrompt(record.message_id, words[:TITLE_LENGTH]) if words else None) != first:
+            info = info.but(first_prompt=prompt)
+    return info

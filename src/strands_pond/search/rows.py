@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..log import Head, Record, clock, codec
 from ..log.codec import well_formed
-from ..model import Message
+from ..model import Message, Usage
 from .index import Corpus
 
 
@@ -37,7 +37,8 @@ class PartRow(NamedTuple):
     is_failure: bool | None
 
 
-def message_row(head: Head, record: Record, message: Message) -> MessageRow:
+def message_rows(head: Head, record: Record, message: Message) -> list[MessageRow]:
+    """The message's row, and one for the tokens of each other model that it consulted."""
     is_entry = isinstance(record.slot, int)
     row = MessageRow(
         project=well_formed(head.key.project),
@@ -52,9 +53,19 @@ def message_row(head: Head, record: Record, message: Message) -> MessageRow:
         model=message.model and well_formed(message.model),
     )
     if (usage := message.usage) is None:
-        return row
+        return [row]
+    row = row._replace(response=codec.digest(usage.response_id) if usage.response_id else None)
+    others = (
+        _with_tokens(
+            row._replace(message_id=f"{row.message_id}/{number}", role="system", model=well_formed(model)), used
+        )
+        for number, (model, used) in enumerate(usage.others.items(), 1)
+    )
+    return [_with_tokens(row, usage), *others]
+
+
+def _with_tokens(row: MessageRow, usage: Usage) -> MessageRow:
     return row._replace(
-        response=codec.digest(usage.response_id) if usage.response_id else None,
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,

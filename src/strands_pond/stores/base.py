@@ -24,18 +24,30 @@ class Listing:
     limit: int | None = None
     hidden: bool = False
     """Whether to include each project's session of loose values, and cleared sessions."""
+    for_people: bool = False
+    """Whether to leave out subagents, and put the sessions in which nothing was said after all the others."""
+    before_is_silent: bool = False
+    """Whether `before` is one of those."""
 
     def admits(self, head: Head) -> bool:
+        info = head.info
         return (
-            (self.hidden or not (head.key.session_id == LOOSE or head.info.cleared))
+            (self.hidden or not (head.key.session_id == LOOSE or info.cleared))
+            and not (self.for_people and info.subagent and (info.parent or info.silent))
             and self.project in (None, head.key.project)
-            and self.source in (None, head.info.source)
+            and self.source in (None, info.source)
             and head.key.session_id.startswith(self.id_prefix or "")
-            and (self.before is None or (head.updated_at, head.key) < self.before)
+            and (self.before is None or self._rank(head) < (not self.before_is_silent, *self.before))
         )
 
+    def sinks(self, head: Head) -> bool:
+        return self.for_people and head.info.silent
+
     def page(self, heads: Iterable[Head]) -> list[Head]:
-        return sorted(filter(self.admits, heads), key=lambda h: (h.updated_at, h.key), reverse=True)[: self.limit]
+        return sorted(filter(self.admits, heads), key=self._rank, reverse=True)[: self.limit]
+
+    def _rank(self, head: Head) -> tuple[bool, int, Key]:
+        return not self.sinks(head), head.updated_at, head.key
 
 
 @dataclass

@@ -10,7 +10,7 @@ from strands.types.tools import AgentTool
 
 from ..adapter import UNSET, Adapter
 from ..errors import InvalidInputError, NotFoundError
-from ..log import Record, View, codec, existing, find_message
+from ..log import Record, View, codec, existing, find_message, stream_forwards
 from ..log.limits import MAX_QUERY_LENGTH, check_count
 from ..model import Hit, Message
 from ..operations.reading import messages_of
@@ -136,7 +136,7 @@ class PondMemoryStore(Adapter):
                 raise NotFoundError(f"Session {session_id!r} is not one to recall.")
             view = existing(found, key)
             start = find_message(view, message_id)
-            for message in _spoken(view, _forwards(view, start)):
+            for message in _spoken(view, stream_forwards(view, start.stream, start.position)):
                 text = message.text[offset:]
                 lines.append(f"{message.role}: {text[:room]}")
                 if len(text) > room:
@@ -150,16 +150,11 @@ def _spoken(view: View, records: Iterable[Record]) -> Iterable[Message]:
     return (message for message in messages_of(view, records) if message.text)
 
 
-def _forwards(view: View, start: Record) -> Iterable[Record]:
-    position, end = start.position, view.end(start.stream)
-    while position < end:
-        page = view.entries(start.stream, position, position + _LOOK_AROUND) or view.entries(start.stream, position)
-        yield from page
-        position = page[-1].position + 1
-
-
 def _around(view: View, hit: Hit) -> list[Message]:
     """The hit, with the turn before it and the turn after."""
     record = find_message(view, hit.message_id)
     earlier = reversed(view.entries(record.stream, max(record.position - _LOOK_AROUND, 0), record.position))
-    return [*islice(_spoken(view, earlier), 1), *islice(_spoken(view, _forwards(view, record)), 2)]
+    return [
+        *islice(_spoken(view, earlier), 1),
+        *islice(_spoken(view, stream_forwards(view, record.stream, record.position)), 2),
+    ]

@@ -17,6 +17,7 @@ from .server import ClaudeOnServer
 class Claude(Client):
     source = entries.SOURCE
     name = "Claude Code"
+    revision = 1
     resumer = ClaudeResumer()
     on_server = ClaudeOnServer()
 
@@ -34,6 +35,9 @@ class Claude(Client):
                 f"Message {before.message_id!r} is a subagent's. Branch at one of the main agent's."
             )
         return chain.context(view, MAIN, before)
+
+    def is_subagent(self, stream: str) -> bool:
+        return stream != MAIN
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match value:

@@ -1,6 +1,5 @@
 """Claude Code's projects: `<project>/<session>.jsonl`, and subagents in `<project>/<session>/subagents/`."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,14 +11,13 @@ from ..importer import Importer
 from ..shared.fields import as_object, text
 from ..shared.ids import UUID
 from ..shared.lines import Line, read_whole
-from ..shared.projects import project_key
+from ..shared.projects import is_folder_key, project_key
 from ..shared.stamps import Stamp, file_stamp
 from ..shared.transcripts import LineFile, import_lines
 from .entries import METADATA_TYPE, SOURCE, noted
 from .resumer import projects_folder
 
 _SIDECAR = ".meta.json"
-_PROJECT_FOLDER = re.compile(r"(-|[A-Za-z]--)[A-Za-z0-9-]*")
 
 
 class ClaudeImporter(Importer):
@@ -58,10 +56,10 @@ class ClaudeImporter(Importer):
             session_id = first("sessionId") or session_id
             if opening[0].entry.get("isSidechain") is True or path.stem.startswith("agent-"):
                 stream = f"subagents/{path.stem}"
-        is_in_place = folder.parent.name == "projects" or _PROJECT_FOLDER.fullmatch(folder.name)
+        is_in_place = folder.parent.name == "projects" or is_folder_key(folder.name)
         project = folder.name if is_in_place else project_key(first("cwd") or str(folder))
 
-        key = self.job.key(project, check_id(session_id, f"session id in {path}"))
+        key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {path}"))
         info = Info(SOURCE, 0, subagent=stream != MAIN)
         file.lines = chain(file.lines, _metadata(file))
         import_lines(self.job, file, key, stream, info, noted if stream == MAIN else None, "uuid")

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import InvalidInputError
 from ...log import MAIN, Record, View, all_entries, clock, codec
 from ...model import Message, Part
-from ..base import Resumer, Target
+from ..resumer import Resumer, Target
 from ..shared.fields import IMAGE_TYPES, Json, object_in, text, to_base64
 from ..shared.ids import UUID, new_uuid
 from ..shared.lines import has_lines

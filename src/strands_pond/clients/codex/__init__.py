@@ -15,6 +15,7 @@ from .server import CodexOnServer
 class Codex(Client):
     source = rollouts.SOURCE
     name = "Codex"
+    revision = 1
     resumer = CodexResumer()
     on_server = CodexOnServer()
 

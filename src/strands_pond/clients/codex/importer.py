@@ -20,7 +20,6 @@ _FILE_NAME = re.compile(r"rollout-[\dT-]{19}-([\w-]+)\.jsonl(\.zst)?")
 
 class CodexImporter(Importer):
     reads = "a Codex rollout"
-    finds_parents = True
 
     @staticmethod
     def usual_places() -> list[Path]:
@@ -34,15 +33,17 @@ class CodexImporter(Importer):
             raise InvalidInputError(f"{path}: its session_meta has no id.")
         payloads = [meta, *(obj(line.entry, "payload") for line in file.opening)]
         cwd = next(filter(None, (text(payload, "cwd") for payload in payloads)), None)
-        key = job.key(project_key(cwd or str(path.parent)), check_id(session_id, f"session id in {path}"))
-        info = Info(SOURCE, micros(meta, "timestamp"), cwd=cwd)
+        key = job.key(SOURCE, project_key(cwd or str(path.parent)), check_id(session_id, f"session id in {path}"))
+        info = Info(
+            SOURCE, micros(meta, "timestamp"), cwd=cwd, origin=text(obj(meta, "history_base"), "thread_id") or None
+        )
 
         base = obj(meta, "history_base")
         if (parent_id := text(base, "thread_id")) and parent_id != session_id:
             if parent_file := _parent_file(path, parent_id):
                 job.take(parent_file)
             job.flush()
-            if parent := job.find(Key(key.project, parent_id), SOURCE):
+            if parent := job.find(SOURCE, parent_id):
                 self._inherit(path, key, info, parent, base)
             elif not job.was_erased(parent_id):
                 file.problems.append(

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import InvalidInputError
 from ...log import MAIN, Record, View, clock, codec
 from ...model import Message, Part, Role
-from ..base import Resumer, Target
+from ..resumer import Resumer, Target
 from ..shared.fields import IMAGE_TYPES, Json, obj, object_in, to_url
 from ..shared.ids import UUID
 from ..shared.lines import has_lines

@@ -15,6 +15,7 @@ from .resumer import OpencodeResumer
 class Opencode(Client):
     source = messages.SOURCE
     name = "opencode"
+    revision = 1
     resumer = OpencodeResumer()
 
     def importer(self) -> type[Importer]:

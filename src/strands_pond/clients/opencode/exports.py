@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...log import MAIN, Change, Info, Key, Record, View, clock, codec, value_of
+from ...log import MAIN, Change, Info, Record, View, clock, codec, value_of
 from ...log.limits import check_id
 from ..importer import Job
 from ..shared.fields import Json, as_object, obj, object_in, objects, text
@@ -35,14 +35,14 @@ def import_file(job: Job, path: Path) -> bool:
 def import_export(job: Job, path: Path, export: Json, stamp: Stamp | None) -> None:
     session = export["info"]
     cwd = text(session, "directory") or None
-    key = job.key(project_key(cwd or str(path.parent)), check_id(session.get("id"), "session id"))
+    key = job.key(SOURCE, project_key(cwd or str(path.parent)), check_id(session.get("id"), "session id"))
     created = micros(obj(session, "time"), "created") or clock.now()
     updated = micros(obj(session, "time"), "updated")
-    parent = Key(key.project, session["parentID"]) if text(session, "parentID") else None
+    origin = text(session, "parentID") or None
     messages = [(message, codec.encode(message, "A message")) for message in objects(export, "messages")]
 
     def plan(view: View | None) -> Change | None:
-        info = view.head.info if view else Info(SOURCE, created, cwd=cwd, parent=parent, subagent=bool(parent))
+        info = view.head.info if view else Info(SOURCE, created, cwd=cwd, origin=origin, subagent=bool(origin))
         old = as_object(value_of(view, MAIN, INFO)) if view else {}
         # An export that is older than what is stored adds what is missing, and changes nothing.
         is_current = view is None or updated >= micros(obj(old, "time"), "updated")

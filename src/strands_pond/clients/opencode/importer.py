@@ -13,7 +13,6 @@ _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 class OpencodeImporter(Importer):
     reads = "an opencode export or database"
-    finds_parents = True
 
     @staticmethod
     def usual_places() -> list[Path]:

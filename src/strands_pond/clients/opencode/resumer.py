@@ -8,7 +8,7 @@ import platformdirs
 
 from ...log import MAIN, Record, View, clock, codec, value_of
 from ...model import Message, Part
-from ..base import Resumer, Target
+from ..resumer import Resumer, Target
 from ..shared.fields import IMAGE_TYPES, Json, as_object, obj, objects, text, to_url
 from ..shared.shell import in_folder
 from .messages import INFO, standing

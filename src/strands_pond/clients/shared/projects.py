@@ -1,10 +1,17 @@
 """The project that a session belongs to, unless the caller names one."""
 
+import re
 import unicodedata
 
 DEFAULT_PROJECT = "default"
 
 _LONGEST_KEY = 200
+_FOLDER_KEY = re.compile(r"(-|[A-Za-z]--)[A-Za-z0-9-]*")
+
+
+def is_folder_key(project: str) -> bool:
+    """Whether a project is named for a working folder, rather than by a person."""
+    return bool(_FOLDER_KEY.fullmatch(project))
 
 
 def project_key(cwd: str) -> str:

@@ -20,7 +20,6 @@ _EXTENSION = re.compile(r"\.\w+$")
 
 
 class _OnServer(ServerLayout):
-    has_global_ids = False
     may_redact_prompts = True
     has_distinct_times = False
 
@@ -28,6 +27,7 @@ class _OnServer(ServerLayout):
 class Strands(Client):
     source = slots.SOURCE
     name = "Strands"
+    has_global_ids = False
     resumer = StrandsResumer()
     on_server = _OnServer()
     offloaded_call = staticmethod(slots.offloaded_call)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...log import MAIN, Record, View, codec, value_of
 from ...model import Message
-from ..base import Resumer, Target
+from ..resumer import Resumer, Target
 from ..shared.fields import IMAGE_TYPES
 from ..shared.ids import new_uuid
 from . import agent, slots

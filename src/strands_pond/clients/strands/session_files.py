@@ -55,7 +55,7 @@ def import_session(job: Job, where: str, files: Callable[[], Iterable[tuple[str,
     if job.is_unchanged(stamp):
         return
     source = _read(where, files())
-    key = job.key(DEFAULT_PROJECT, check_id(source.session_id, f"session id in {where}"))
+    key = job.key(slots.SOURCE, DEFAULT_PROJECT, check_id(source.session_id, f"session id in {where}"))
 
     def plan(view: View | None) -> Change | None:
         if view is None:

@@ -38,7 +38,7 @@ class Storages:
 
     def import_value(self, path: Path, name: str) -> None:
         job, to, data = self._job, snapshots.place(name), read_bytes(path)
-        key = job.key(DEFAULT_PROJECT, to.session_id)
+        key = job.key(slots.SOURCE, DEFAULT_PROJECT, to.session_id)
         with job.read(key) as view:
             stored = snapshots.read_value(view, name, to) if view else None
         if data == stored:

@@ -4,35 +4,72 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from ... import clients
+from ...clients.importer import ErasedRelatives
+from ...clients.shared.projects import is_folder_key
 from ...clients.shared.stamps import Stamp
 from ...clients.shared.transcripts import BATCH_BYTES
 from ...errors import ConflictError, ErasedError, InvalidInputError
-from ...log import Key, Plan, View
-from ...stores.base import Listing
-from .. import lineage
+from ...log import INHERITED, Head, Info, Key, Plan, Tombstone, View
+from .. import erasing, families
 from ..reports import ImportReport
 from ..scope import Scope
 from ..writer import Decision
+from .known import Known
 
 _BATCH_WRITES = 500
+
+
+class _Outcome(NamedTuple):
+    records: int | None = None
+    """How many were added, if the session exists."""
+    unknown: Sequence[str] = ()
+    problem: str | None = None
+    is_erased: bool = False
 
 
 class StoreJob:
     """The store's side of the `Job` that importers are given."""
 
-    def __init__(self, scope: Scope, is_one_transcript: bool = False) -> None:
-        self._is_one_transcript = is_one_transcript
-        self.scope = scope
+    def __init__(self, scope: Scope, is_one_transcript: bool) -> None:
         self.problems: list[str] = []
-        self._writes: list[tuple[Key, Callable[[View | None], Decision[int | str | None]]]] = []
+        self._scope = scope
+        self._is_one_transcript = is_one_transcript
+        self._known = Known(scope, list_by_source=is_one_transcript)
+        self._writes: list[tuple[Key, Callable[[View | None], Decision[_Outcome]]]] = []
         self._size = 0
         self._records = Counter[Key]()
+        self._unknown = Counter[str]()
+        self._origins: dict[Key, object] = {}
         self._erased: set[Key] = set()
 
-    def key(self, usual_project: str, session_id: str) -> Key:
-        return Key(self.scope.project or usual_project, session_id)
+    def key(self, source: str, usual_project: str, session_id: str) -> Key:
+        key = Key(self._scope.project or usual_project, session_id)
+        if not clients.of(source).has_global_ids:
+            return key
+        # A project that a person named is never joined unasked, whatever ids it has.
+        found = [
+            other for other in self._known.find(source, session_id) if other == key or is_folder_key(other.project)
+        ]
+        key = found[0] if found and key not in found else key
+        self._known.reserve(source, key)
+        return key
+
+    def find(self, source: str, session_id: str) -> Key | None:
+        return next((key for key in self._known.find(source, session_id) if key in self._known.heads(source)), None)
+
+    def read(self, key: Key) -> AbstractContextManager[View | None]:
+        return self._scope.store.read(key)
+
+    def was_erased(self, session_id: str) -> bool:
+        return self._known.was_erased(session_id)
+
+    def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
+        if relatives := self._known.erased_relatives(key, info):
+            self.flush()
+        return relatives
 
     def is_unchanged(self, stamp: Stamp) -> bool:
         key, numbers = self._stamps.get(stamp.name, (None, None))
@@ -42,7 +79,9 @@ class StoreJob:
         return False
 
     def add(self, where: object, key: Key, source: str, plan: Plan, size: int) -> None:
-        self._writes.append((key, partial(_checked, where, source, plan)))
+        is_erased = clients.of(source).has_global_ids and self.was_erased(key.session_id)
+        self._origins.setdefault(key, where)
+        self._writes.append((key, partial(self._checked, where, source, plan, is_erased)))
         self._size += size
         if self._size >= BATCH_BYTES or len(self._writes) >= _BATCH_WRITES:
             self.flush()
@@ -56,62 +95,80 @@ class StoreJob:
             f"To have both, import it into a project other than {key.project!r}."
         )
 
-    def read(self, key: Key) -> AbstractContextManager[View | None]:
-        return self.scope.store.read(key)
-
-    def find(self, guess: Key, source: str) -> Key | None:
-        elsewhere = self.scope.store.find(guess.session_id) if self.scope.project is None else []
-        for key in [guess, *elsewhere]:
-            with self.read(key) as view:
-                if view and view.head.format == source:
-                    return key
-        return None
-
-    def was_erased(self, session_id: str) -> bool:
-        return any(tombstone.had_id(session_id) for tombstone in self.scope.store.tombstones(self.scope.project))
-
     def flush(self) -> None:
         writes, self._writes, self._size = self._writes, [], 0
-        for (key, _), (head, result) in zip(writes, self.scope.writer.decide_many(writes), strict=True):
-            if isinstance(head, ErasedError):
+        for (key, _), (head, outcome) in zip(writes, self._scope.writer.decide_many(writes), strict=True):
+            if isinstance(head, ErasedError) or outcome.is_erased:
                 self._erased.add(key)
-            elif isinstance(result, str):
-                self.problems.append(result)
-            elif result is not None:
-                self.count(key, result)
+                continue
+            if head:
+                self._known.note(head)
+            if outcome.records is not None:
+                self.count(key, outcome.records)
+            self.problems += filter(None, [outcome.problem])
+            self._unknown.update(outcome.unknown)
 
     def finish(self) -> ImportReport:
         self.flush()
-        self._link_children()
+        for source in self._known.sources:
+            heads = self._known.heads(source)
+            if clients.of(source).has_global_ids:
+                self._erase_orphans(heads)
+                families.compare(self._scope.writer, heads.values())
+            for key in (key for key in self._records if key in heads and heads[key].info.unreadable):
+                self.problems.append(
+                    f"{self._origins.get(key, key.project)}: no conversation could be read in session "
+                    f"{key.session_id!r}, whose records are of unknown kinds. They were kept. Upgrade strands-pond."
+                )
         counts = [records for key, records in self._records.items() if key.session_id]
-        unchanged = counts.count(0)
-        problems = list(dict.fromkeys(self.problems))
-        return ImportReport(len(counts) - unchanged, self._records.total(), unchanged, len(self._erased), problems)
+        unchanged, problems = counts.count(0), list(dict.fromkeys(self.problems))
+        return ImportReport(
+            len(counts) - unchanged, self._records.total(), unchanged, len(self._erased), problems, dict(self._unknown)
+        )
 
     @cached_property
     def _stamps(self) -> dict[str, tuple[Key, Sequence[int]]]:
-        # Looking stamps up lists the store, which is more work than reading one transcript again.
-        heads = [] if self._is_one_transcript else self.scope.store.heads(Listing(self.scope.project))
+        # Looking stamps up lists the whole store, which is more work than reading one transcript again.
+        sources = [] if self._is_one_transcript else [client.source for client in clients.CLIENTS]
+        heads = (head for source in sources for head in self._known.heads(source).values())
         return {name: (head.key, numbers) for head in heads for name, numbers in head.info.imported.items()}
 
-    def _link_children(self) -> None:
-        """Done from the store, since a parent may come after its child: in a later file, or a later import."""
-        for client in clients.CLIENTS:
-            if not client.importer().finds_parents:
-                continue
-            heads = self.scope.store.heads(Listing(self.scope.project, client.source))
-            infos = {head.key: head.info for head in heads}
-            for child, info in infos.items():
-                if info.parent and info.parent in infos and child not in infos[info.parent].children:
-                    lineage.link(self.scope.writer, info.parent, child)
+    def _checked(
+        self, where: object, source: str, plan: Plan, is_erased: bool, view: View | None
+    ) -> Decision[_Outcome]:
+        """A plan that is refused must not fail the others in its batch."""
+        if view is None and is_erased:
+            return Decision(None, _Outcome(is_erased=True))
+        try:
+            if view and view.head.format != source:
+                raise ConflictError(f"Session {view.head.key.session_id!r} is already one of {view.head.info.source}.")
+            change = plan(view)
+        except (ConflictError, InvalidInputError) as error:
+            return Decision(None, _Outcome(problem=f"{where}: {error}"))
+        if change is None:
+            return Decision(None, _Outcome(0 if view else None))
+        if view is None and change.info:
+            if self._is_orphan(change.info):
+                return Decision(None, _Outcome(is_erased=True))
+            change.info = change.info.but(revision=clients.of(source).revision)
+        elif view and change.records and view.head.info.compared:
+            change.info = (change.info or view.head.info).but(compared=False)
+        entries = (record for record in change.records if isinstance(record.slot, int) and not record.marks & INHERITED)
+        unknown = [kind for record in entries if (message := clients.read(source, record)) for kind in message.unknown]
+        return Decision(change, _Outcome(len(change.records), unknown))
 
+    def _is_orphan(self, info: Info) -> bool:
+        """Whether it is a subagent of an erased session."""
+        if not (info.subagent and info.origin) or self.find(info.source, info.origin):
+            return False
+        return self.was_erased(info.origin) or any(key.session_id == info.origin for key in self._erased)
 
-def _checked(where: object, source: str, plan: Plan, view: View | None) -> Decision[int | str | None]:
-    """The result is how many records are added, or why none can be: a refusal must not fail the rest of its batch."""
-    try:
-        if view and view.head.format != source:
-            raise ConflictError(f"Session {view.head.key.session_id!r} is already one of {view.head.info.source}.")
-        change = plan(view)
-    except (ConflictError, InvalidInputError) as error:
-        return Decision(None, f"{where}: {error}")
-    return Decision(change, len(change.records) if change else 0 if view else None)
+    def _erase_orphans(self, heads: dict[Key, Head]) -> None:
+        """A subagent's own subagent is known for an orphan only once the one between them has been read."""
+        if unmarked := [key for key in self._erased if not self.was_erased(key.session_id)]:
+            erasing.require_erasure(self._scope).add_tombstones([Tombstone(*key.digests, 0, True) for key in unmarked])
+        while orphans := [head for head in heads.values() if self._is_orphan(head.info)]:
+            for head in orphans:
+                erasing.erase_head(self._scope, heads.pop(head.key), final=True)
+                self._erased.add(head.key)
+                self._records.pop(head.key, None)

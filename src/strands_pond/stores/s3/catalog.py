@@ -102,22 +102,30 @@ class Catalog:
         waiting = [
             found
             for found in announced
-            if found.digests not in newer
-            and found.source
-            and source in (None, found.source)
-            and (listing.before is None or found.updated_at <= listing.before[0])
+            if found.digests not in newer and found.source and source in (None, found.source)
         ]
-        waiting.sort(key=lambda found: found.updated_at, reverse=True)
+
+        def is_passed(found: Announcement) -> bool:
+            return listing.before is not None and found.updated_at > listing.before[0]
+
+        # Those that earlier pages have passed can only be on this one if they are silent, and so come last.
+        waiting = [found for found in waiting if not is_passed(found) or listing.for_people]
+        waiting.sort(key=lambda found: (not is_passed(found), found.updated_at), reverse=True)
         heads = listing.page(filter(None, newer.values()))
         while waiting:
             # Those that are newer than all the rest are sure of their places.
-            settled = sum(head.updated_at > waiting[0].updated_at for head in heads)
+            settled = sum(
+                not listing.sinks(head) and (head.updated_at > waiting[0].updated_at or is_passed(waiting[0]))
+                for head in heads
+            )
             size = len(waiting) if listing.limit is None else listing.limit - settled
             if not size:
                 break
             # Ties are broken by key, and a prefix is of the key too, which no name gives.
-            last = waiting[-1 if listing.id_prefix else min(size, len(waiting)) - 1]
-            batch = [found for found in waiting if found.updated_at >= last.updated_at]
+            size = len(waiting) if listing.id_prefix or listing.before_is_silent else min(size, len(waiting))
+            batch = waiting[:size] + [
+                found for found in waiting[size:] if found.updated_at == waiting[size - 1].updated_at
+            ]
             waiting = waiting[len(batch) :]
             heads = listing.page([*heads, *(frame.head for frame in self.frames(batch).values() if frame.head)])
         return heads

@@ -67,6 +67,8 @@ def _head(key: Key, row: Row) -> Head:
         clock.to_micros(created_at),
         format=None if clients.of(source).on_server.keeps_raw_records else Canonical.source,
         cwd=row["project"],
+        # It is read afresh each time, so no import need describe it again.
+        revision=clients.of(source).revision,
         first_prompt=FirstPrompt("", " ".join(row["prompt"].split())) if row.get("prompt") else None,
         parent=Key(key.project, row["parent_session_id"]) if row.get("parent_session_id") else None,
     )

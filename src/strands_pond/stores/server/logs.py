@@ -42,9 +42,7 @@ class ServerLog(MemoryLog):
         head = frame.head
         assert head is not None
         can_share_id = (
-            clients.of(head.format).on_server.has_global_ids
-            and ids.PLAIN.fullmatch(head.key.session_id)
-            and not self.is_id_taken
+            clients.of(head.format).has_global_ids and ids.PLAIN.fullmatch(head.key.session_id) and not self.is_id_taken
         )
         published_as = self.published_as or (head.key.session_id if can_share_id else naming.private_id(head.key))
         published = list(publishing.events(head, published_as, publishing.due(self, frame)))

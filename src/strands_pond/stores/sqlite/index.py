@@ -126,11 +126,13 @@ class Index:
         with self._database.reading() as connection:
             target = connection.execute("SELECT coalesce(max(id), 0) FROM records").get
             behind = not index_tables.is_current(connection) or _watermark(connection) < target
+        batch = None
         while behind:
             with self._database.writing() as connection:
                 if not index_tables.is_current(connection):
                     index_tables.recreate(connection)
-                indexer.Indexer(connection).add_records()
+                batch = indexer.Indexer(connection, batch)
+                batch.add_records()
                 latest = connection.execute("SELECT coalesce(max(id), 0) FROM records").get
                 behind = _watermark(connection) < min(target, latest)
             if behind:
@@ -145,12 +147,14 @@ class Index:
                 f"SELECT record, project_number FROM index_messages WHERE tools_waiting {scope} LIMIT 1000"
             ).fetchall()
 
+        batch = None
         while True:
             with self._database.reading() as connection:
                 if not waiting(connection):
                     return
             with self._database.writing() as connection:
-                indexer.Indexer(connection).add_tool_texts(waiting(connection))
+                batch = indexer.Indexer(connection, batch)
+                batch.add_tool_texts(waiting(connection))
             time.sleep(_YIELD_SECONDS)
 
 

@@ -8,13 +8,14 @@ from ...log import codec
 from ...search.index import Corpus
 from ...search.words import TOKEN_WIDTH
 
-VERSION = 1
+VERSION = 2
 
 _TABLES = {
     # Every record up to the watermark has been indexed.
     "index_state": "TABLE index_state (version INTEGER NOT NULL, watermark INTEGER NOT NULL)",
     "index_projects": "TABLE index_projects (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE)",
     "index_totals": "TABLE index_totals (base INTEGER PRIMARY KEY, docs INTEGER NOT NULL, length INTEGER NOT NULL)",
+    # A record's rows after its first have their number in the bits of `record` above RECORD_MASK.
     "index_messages": """TABLE index_messages (
         record INTEGER PRIMARY KEY, project_number INTEGER, log INTEGER, stream TEXT, position INTEGER,
         project TEXT, session_id TEXT, message_id TEXT, source TEXT, format TEXT, role TEXT, at INTEGER,
@@ -41,13 +42,13 @@ _SETUP = """
 
 # A document's id is its corpus, its project and its record, in that order of bits. So one project's documents are
 # one range of every posting list, and searching a project costs nothing for the others.
-_RECORD_BITS = 36
+RECORD_BITS = 36
 _PROJECT_BITS = 25
-RECORD_MASK = (1 << _RECORD_BITS) - 1
+RECORD_MASK = (1 << RECORD_BITS) - 1
 
 
 def first_doc(corpus: Corpus, project_number: int) -> int:
-    return (corpus << _PROJECT_BITS | project_number) << _RECORD_BITS
+    return (corpus << _PROJECT_BITS | project_number) << RECORD_BITS
 
 
 class DocRange(NamedTuple):

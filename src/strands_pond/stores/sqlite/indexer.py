@@ -12,7 +12,7 @@ from ...model import Message
 from ...search import rows
 from ...search.index import Corpus
 from ...search.words import tokenize
-from .index_tables import RECORD_MASK, first_doc, project_number
+from .index_tables import RECORD_BITS, RECORD_MASK, first_doc, project_number
 from .rows import RECORD_COLUMNS, Sessions, record_from
 
 # One batch holds the write lock, so it is kept to tens of milliseconds.
@@ -32,9 +32,9 @@ class _Doc(NamedTuple):
 class Indexer:
     """Works inside one write transaction."""
 
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, earlier: "Indexer | None" = None) -> None:
         self._connection = connection
-        self._sessions = Sessions(connection)
+        self._sessions: Sessions = Sessions(connection, earlier._sessions if earlier else None)
         self._project_numbers: dict[str, int] = {}
         self._docs: list[_Doc] = []
         self._messages: list[tuple[Any, ...]] = []
@@ -62,7 +62,8 @@ class Indexer:
         self._insert("index_parts", _PART_COLUMNS, self._parts)
         self._connection.executemany(
             "UPDATE index_messages SET response = NULL, input_tokens = NULL, output_tokens = NULL, "
-            "cache_read_tokens = NULL, cache_write_tokens = NULL WHERE log = ? AND response = ? AND record < ?",
+            "cache_read_tokens = NULL, cache_write_tokens = NULL "
+            f"WHERE log = ? AND response = ? AND record & {RECORD_MASK} < ?",
             [(*response, record) for response, record in self._responses.items()],
         )
         self._store_docs()
@@ -82,10 +83,13 @@ class Indexer:
     def _add(self, record_id: int, log: int, head: Head, record: Record, message: Message) -> None:
         number, corpus = self._project_number(head), rows.main_corpus(record)
         is_spoken = self._add_doc(corpus, number, record_id, message) and corpus is Corpus.SPOKEN
-        row = rows.message_row(head, record, message)
+        row, *others = rows.message_rows(head, record, message)
         if row.response:
             self._responses[log, row.response] = record_id
         self._messages.append((record_id, log, number, is_spoken, rows.has_tools(message), *row))
+        self._messages += [
+            (n << RECORD_BITS | record_id, log, number, 0, 0, *other) for n, other in enumerate(others, 1)
+        ]
         self._parts += [(record_id, *part) for part in rows.part_rows(record, message)]
 
     def _add_doc(self, corpus: Corpus, project_number: int, record_id: int, message: Message) -> bool:
@@ -128,6 +132,9 @@ def remove(connection: apsw.Connection, record_ids: Sequence[int]) -> None:
         f"DELETE FROM index_messages WHERE record {among} RETURNING record, project_number", (indexed,)
     )
     doc_ids = json.dumps([first_doc(corpus, number) | record for record, number in deleted for corpus in Corpus])
+    connection.execute(
+        f"DELETE FROM index_messages WHERE record > {RECORD_MASK} AND record & {RECORD_MASK} {among}", (indexed,)
+    )
     connection.execute(f"DELETE FROM index_parts WHERE record {among}", (indexed,))
     connection.execute(f"DELETE FROM index_vectors WHERE doc {among}", (doc_ids,))
     docs: list[Any] = sorted(connection.execute(f"DELETE FROM index_docs WHERE doc {among} RETURNING *", (doc_ids,)))

@@ -47,14 +47,23 @@ def slot_column(slot: int | str) -> int | bytes:
 class Sessions:
     """Records and their meanings by row id, inside one transaction. Each session's head is read once."""
 
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, earlier: "Sessions | None" = None) -> None:
+        """A reader may have gone through much of its session, so those of an `earlier` transaction are used again."""
         self._connection = connection
+        self._earlier: dict[int, tuple[Head, clients.Reader]] = (
+            earlier._opened if earlier and earlier._connection is connection else {}
+        )
         self._opened: dict[int, tuple[Head, clients.Reader]] = {}
 
     def open(self, log: int) -> tuple[Head, clients.Reader]:
         if log not in self._opened:
             head = head_from(*self._connection.execute(f"SELECT {HEAD_COLUMNS} FROM logs WHERE id = ?", (log,)).get)
-            self._opened[log] = head, clients.reader(SqliteView(self._connection, log, head))
+            was, read = self._earlier.get(log, (None, None))
+            is_same = was and (was.epoch, was.version) == (head.epoch, head.version)
+            self._opened[log] = (
+                head,
+                read if read and is_same else clients.reader(SqliteView(self._connection, log, head)),
+            )
         return self._opened[log]
 
     def indexed(self, record_id: int) -> tuple[Head, Record, Message]:

@@ -56,6 +56,15 @@ class SqliteStore(Erasing):
         return outcomes
 
     def heads(self, listing: Listing) -> list[Head]:
+        found = self._newest(listing, listing.before)
+        # Silent sessions come last whatever their times, so a page that reaches them starts from the newest.
+        is_short = listing.limit is None or sum(not listing.sinks(head) for head in found) < listing.limit
+        if listing.for_people and listing.before and not listing.before_is_silent and is_short:
+            found = self._newest(listing, None)
+        return listing.page(found) if listing.for_people else found
+
+    def _newest(self, listing: Listing, before: tuple[int, Key] | None) -> list[Head]:
+        """In order of time, until there are enough that do not sink."""
         # SQLite uses no index for a column written as `+column`, which steers it to the better one.
         conditions, params = ["true" if listing.hidden else "+name > x''"], list[Any]()
         if listing.project is not None:
@@ -67,16 +76,22 @@ class SqliteStore(Erasing):
         if listing.id_prefix:
             conditions[0] = "name >= ? AND name < ?"
             params[:0] = [to_bytes(listing.id_prefix), to_bytes(listing.id_prefix) + AFTER_ANY_TEXT]
-        if listing.before:
+        if before:
             conditions.append("tick <= ? AND (updated_at, project, name) < (?, ?, ?)")
-            params += [listing.before[0] >> TICK_BITS, listing.before[0], *map(to_bytes, listing.before[1])]
+            params += [before[0] >> TICK_BITS, before[0], *map(to_bytes, before[1])]
+        found, wanted = list[Head](), -1 if listing.limit is None else listing.limit
         with self.database.reading() as connection:
             rows = connection.execute(
                 f"SELECT {HEAD_COLUMNS} FROM logs WHERE {' AND '.join(conditions)} "
-                "ORDER BY tick DESC, updated_at DESC, project DESC, name DESC LIMIT ?",
-                (*params, -1 if listing.limit is None else listing.limit),
+                "ORDER BY tick DESC, updated_at DESC, project DESC, name DESC",
+                params,
             )
-            return [head_from(*row) for row in rows]
+            while wanted and (row := next(rows, None)):
+                if listing.admits(head := head_from(*row)):
+                    found.append(head)
+                    wanted -= not listing.sinks(head)
+            rows.close(force=True)
+        return found
 
     def find(self, session_id: str) -> list[Key]:
         with self.database.reading() as connection:

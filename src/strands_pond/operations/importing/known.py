@@ -1,0 +1,110 @@
+"""What a store has of the sessions that an import may meet: those that are there, and those that were erased."""
+
+from collections import defaultdict
+from collections.abc import Container
+from functools import cache, cached_property
+
+from ... import clients
+from ...clients.importer import ErasedRelatives
+from ...clients.shared.projects import is_folder_key
+from ...log import Head, Info, Key, codec
+from ...stores.base import Listing
+from ..families import Families, root_name
+from ..scope import Scope
+from .upgrading import upgraded
+
+
+class Known:
+    """The store is listed once, and the listing then kept up with the import's own writes."""
+
+    def __init__(self, scope: Scope, list_by_source: bool) -> None:
+        self._scope = scope
+        self._list_by_source = list_by_source
+        self._heads: dict[str, dict[Key, Head]] = {}
+        self._by_id: defaultdict[tuple[str, str], set[Key]] = defaultdict(set)
+        self._families: defaultdict[str, Families] = defaultdict(Families)
+        self._identities = cache(self._read_identities)
+
+    @property
+    def sources(self) -> list[str]:
+        """Those that have been asked about."""
+        return list(self._heads)
+
+    def heads(self, source: str) -> dict[Key, Head]:
+        if source not in self._heads:
+            listed = (
+                self._scope.store.heads(Listing(self._scope.project, source)) if self._list_by_source else self._all
+            )
+            self._heads[source] = {}
+            for head in upgraded(self._scope, clients.of(source), [head for head in listed if head.format == source]):
+                self.note(head)
+        return self._heads[source]
+
+    def note(self, head: Head) -> None:
+        if head.format in self._heads:
+            self._heads[head.format][head.key] = head
+            self._by_id[head.format, head.key.session_id].add(head.key)
+            self._families[head.format].add(head.key, head.info)
+
+    def reserve(self, source: str, key: Key) -> None:
+        """A session's other files must follow its first, even before that is written."""
+        self._by_id[source, key.session_id].add(key)
+
+    def find(self, source: str, session_id: str) -> list[Key]:
+        """Those in a folder's project come first."""
+        self.heads(source)
+        return sorted(self._by_id[source, session_id], key=lambda key: (not is_folder_key(key.project), key))
+
+    def was_erased(self, name: str) -> bool:
+        return bool(self._epochs(name))
+
+    def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
+        if not self._tombstones:
+            return None
+        heads, families = self.heads(info.source), self._families[info.source]
+        families.add(key, info)
+        members, names = families.of(key)
+        absent = names - {member.session_id for member in members}
+        times = [epoch for name in names for epoch in self._epochs(root_name(name))]
+        if not times and not any(map(self.was_erased, absent)):
+            return None
+        return ErasedRelatives(max(times, default=0), _Held(self, heads, members))
+
+    def holds(self, head: Head, identity: str) -> bool:
+        return identity in self._identities(head.key, head.version)
+
+    def _read_identities(self, key: Key, _version: int) -> set[str]:
+        with self._scope.store.read(key) as view:
+            return set(clients.of(view.head.format).identities(view)) if view else set()
+
+    def _epochs(self, name: str) -> list[int]:
+        """A tombstone's name depends on its project, so each project that has any is tried."""
+        return [
+            epoch
+            for project, by_name in self._tombstones.items()
+            for epoch in by_name.get(codec.digest(project, name), ())
+        ]
+
+    @cached_property
+    def _all(self) -> list[Head]:
+        return self._scope.store.heads(Listing(self._scope.project))
+
+    @cached_property
+    def _tombstones(self) -> dict[str, dict[str, list[int]]]:
+        found: dict[str, dict[str, list[int]]] = {}
+        for tombstone in self._scope.store.tombstones(self._scope.project):
+            found.setdefault(tombstone.project_digest, {}).setdefault(tombstone.session_digest, []).append(
+                tombstone.epoch
+            )
+        return found
+
+
+class _Held(Container[str]):
+    """A family's identities, read only if one is asked for."""
+
+    def __init__(self, known: Known, heads: dict[Key, Head], members: set[Key]) -> None:
+        self._known, self._heads, self._members = known, heads, members
+
+    def __contains__(self, identity: object) -> bool:
+        heads = (self._heads[key] for key in self._members if key in self._heads)
+        return any(self._known.holds(head, str(identity)) for head in heads)
