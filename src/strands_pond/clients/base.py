@@ -57,9 +57,12 @@ class Client:
         """Records that put right what an earlier revision stored."""
         return []
 
-    def identities(self, view: View) -> Iterable[str]:
-        """Names for the session's entries, by which a fork's copy of one can be recognised."""
+    def identified(self, view: View) -> Iterable[tuple[Record, str]]:
+        """The entries that a fork may copy, each with an *identity* that is the same in the copy."""
         return ()
+
+    def identities(self, view: View) -> set[str]:
+        return {identity for _, identity in self.identified(view)}
 
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         """The entries that the session copied from relatives that hold these identities."""

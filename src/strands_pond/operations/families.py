@@ -80,7 +80,7 @@ def _compare_family(writer: Writer, family: list[Head]) -> None:
         with writer.store.read(head.key) as view:
             if view is None:
                 continue
-            head, own = view.head, set(client.identities(view))
+            head, own = view.head, client.identities(view)
             # A relative that has grown may now hold more of what the younger ones copied.
             is_due |= not head.info.compared
             has_copy = is_due and bool(held) and bool(client.copies(view, held))

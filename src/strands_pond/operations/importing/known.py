@@ -75,7 +75,7 @@ class Known:
 
     def _read_identities(self, key: Key, _version: int) -> set[str]:
         with self._scope.store.read(key) as view:
-            return set(clients.of(view.head.format).identities(view)) if view else set()
+            return clients.of(view.head.format).identities(view) if view else set()
 
     def _epochs(self, name: str) -> list[int]:
         """A tombstone's name depends on its project, so each project that has any is tried."""
