@@ -199,6 +199,7 @@ class Pond:
         agent_id: str | None = None,
         folder: PathLike | None = None,
         write_files: bool | None = None,
+        max_tokens: int | None = None,
     ) -> Resumed:
         """Make a session ready to carry on in `strands`, `claude`, `codex` or `opencode`. It never overwrites.
 
@@ -210,7 +211,10 @@ class Pond:
             folder: Where to write, instead of the client's own folder.
             write_files: Whether to write the files that the client reads. By default yes, except for Claude, whose
                 SDK reads the store.
+            max_tokens: The most history to give another client. By default, what leaves room in its usual window.
         """
+        if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
+            raise InvalidInputError(f"max_tokens is a whole number above 0, not {max_tokens!r}.")
         request = resuming.Request(
             to=to,
             cwd=None if cwd is None else os.path.realpath(os.path.expanduser(cwd)),
@@ -219,6 +223,7 @@ class Pond:
             agent_id=_optional_id(agent_id, "agent id"),
             folder=None if folder is None else Path(folder).absolute(),
             write_files=write_files,
+            max_tokens=max_tokens,
         )
         return resuming.resume(self._scope, session_id, request)
 

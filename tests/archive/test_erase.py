@@ -23,6 +23,7 @@ from strands_pond.testing import REDACTED, Call, Redact
 
 from ..support.agents import agent_on, chat, returning, texts
 from ..support.bulk import store_lines
+from ..support.media import picture
 from ..support.stores import bytes_under
 
 
@@ -113,7 +114,8 @@ def test_conversions_go_too_and_their_files_are_named(own_store, tmp_path):
 
 def test_a_late_redaction_reaches_sessions_that_inherited_the_text(own_store, tmp_path):
     pond = own_store.open()
-    image = {"image": {"format": "png", "source": {"bytes": b"a photo of the safe"}}}
+    photo = picture() + b"a photo of the safe"
+    image = {"image": {"format": "png", "source": {"bytes": photo}}}
     chat(pond, "chat", [{"text": "my password is swordfish"}, image], "Noted.")
     converted = [pond.resume("chat", to, cwd=tmp_path, write_files=False) for to in ("claude", "codex", "opencode")]
     branch = pond.resume(converted[0].session_id, "strands")
@@ -122,9 +124,7 @@ def test_a_late_redaction_reaches_sessions_that_inherited_the_text(own_store, tm
     agent_on(PondSessionManager("chat", pond), Redact())()
 
     assert texts(pond.history(branch.session_id)) == [f"{REDACTED}\n{REDACTED}", "Noted.", "carry on", "ok"]
-    assert not any(
-        secret in own_store.raw() for secret in (b"swordfish", b"the safe", b64encode(b"a photo of the safe"))
-    )
+    assert not any(secret in own_store.raw() for secret in (b"swordfish", b"the safe", b64encode(photo)))
 
 
 def test_a_continued_branch_is_named_unless_cascade(own_store):

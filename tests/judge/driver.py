@@ -1,5 +1,7 @@
 """Doing in a real client what its users do."""
 
+import re
+
 from .script import Script, words_in
 
 
@@ -57,8 +59,9 @@ class Driver:
 
     def comparable(self, sent):
         """What was sent, less what rightly differs between two homes."""
+        homes = re.compile(rf"{re.escape(str(self.home.parent))}/[\w-]*home")
         items = (item for item in sent if item.kind != "system" or words_in(item))
-        return [item._replace(text=item.text.replace(str(self.home), "~")) for item in items]
+        return [item._replace(text=homes.sub("~", item.text)) for item in items]
 
     def due_abroad(self, sent):
         """What another client should be given, when this one sends `sent`. Only the marker words are compared."""

@@ -181,7 +181,7 @@ class Sequence:
 
     def import_into(self, pond):
         report = pond.import_path(self.driver.sessions)
-        assert not report.problems and not getattr(report, "unknown", None), report
+        assert not report.problems and not report.unknown, report
 
     def new_pond(self, name):
         return self.stack.enter_context(Pond(self.folder / name / "pond.db", fsync=False))

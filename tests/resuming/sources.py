@@ -3,6 +3,7 @@
 import base64
 import json
 
+from examples.model_server import Item
 from strands_pond import PondSessionManager
 
 from ..support.agents import agent_on, said
@@ -17,9 +18,19 @@ CODEX_COMPRESSED = "01a2d388-8f2e-7650-889c-888e226aedb2"
 OPENCODE = "ses_d2c7bb70effetzNjeo1sHJOh44"
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-IMAGE = {"image": {"format": "png", "source": {"bytes": base64.b64decode(PNG)}}}
 
 _CLIENT_TEXT = ("<", "# AGENTS.md", "Attached media from tool result")
+
+
+def image(data):
+    return {"image": {"format": "png", "source": {"bytes": data}}}
+
+
+def document(data, name="survey"):
+    return {"document": {"format": "pdf", "name": name, "source": {"bytes": data}}}
+
+
+IMAGE = image(base64.b64decode(PNG))
 
 
 def call(call_id, name="look", **params):
@@ -62,6 +73,16 @@ def store_strands_session(pond):
 def import_lines(pond, path, lines):
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     assert not pond.import_path(path).problems
+
+
+def as_sent(messages):
+    kinds = {"tool_call": "call", "tool_result": "result"}
+    return [
+        Item(kinds.get(part.type, message.role), part.name or part.text, part.call_id)
+        for message in messages
+        for part in message.parts
+        if part.type != "file"
+    ]
 
 
 def outline(sent):

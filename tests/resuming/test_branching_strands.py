@@ -133,7 +133,7 @@ def test_another_client_takes_one_agent(pond, team):
 def test_a_converted_session_is_written_for_a_named_agent_and_project(filled, agent):
     resumed = filled.resume(CODEX, "strands", project="default", agent_id="helper")
 
-    assert texts(agent(resumed.session_id, agent_id="helper").messages)[0] == "Count the ducks"
+    assert agent(resumed.session_id, agent_id="helper").messages[0]["content"][0] == {"text": "Count the ducks"}
 
 
 @pytest.mark.parametrize("before", ["default:9", "nobody:0", "", "-1"])

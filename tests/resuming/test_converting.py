@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from examples.model_server import Item, fault_in
+from examples.model_server import fault_in
 from strands_pond import InvalidInputError
-from strands_pond.clients.shared import turns
+from strands_pond.clients.conversion import turns
 from strands_pond.clients.shared.fields import IMAGE_TYPES
 from strands_pond.model import Message, Part
 
 from ..support.agents import said
-from .sources import CLAUDE, CODEX, IMAGE, STRANDS, call, import_lines, result, store_messages, turn
+from .sources import CLAUDE, CODEX, IMAGE, STRANDS, as_sent, call, import_lines, result, store_messages, turn
 
 ASKED = said("user", "Look")
 
@@ -29,7 +29,8 @@ def converted(pond, *messages, to="claude"):
     """The parts of each message, and what was left out."""
     store_messages(pond, "source", *messages)
     resumed = pond.resume("source", to)
-    return [message.parts for message in pond.history(resumed.session_id)], resumed.omitted
+    history = pond.history(resumed.session_id)
+    return [[part for part in message.parts if not part.injected] for message in history], resumed.omitted
 
 
 def test_claudes_entries_form_one_chain_with_a_message_id_for_each_response(filled):
@@ -154,13 +155,46 @@ any_message = st.builds(Message, st.sampled_from(["system", "user", "assistant",
 @given(st.lists(any_message))
 def test_any_conversation_is_mended_into_one_that_the_apis_accept(messages):
     mended, _ = turns.mend(messages, IMAGE_TYPES)
-    kinds = {"tool_call": "call", "tool_result": "result"}
-    sent = [
-        Item(kinds.get(part.type, message.role), part.name or part.text, part.call_id)
-        for message in mended
-        for part in message.parts
-    ]
 
-    assert fault_in(sent) is None
+    assert fault_in(as_sent(mended), "mistral") is None
     assert re.fullmatch("(ua)*u?", "".join(message.role[0] for message in mended))
     assert [message.created_at for message in mended] == sorted({message.created_at for message in mended})
+
+
+def test_strands_summaries_and_search_results_are_carried(pond):
+    found = {"searchResult": {"source": "https://example.com", "title": "Herons", "content": [{"text": "They wade."}]}}
+    reminder = {"injected": {"text": "Be brief.", "source": "app"}}
+    parts, omitted = converted(
+        pond,
+        turn("user", {"summary": {"text": "We counted ducks."}}, {"cachePoint": {"type": "default"}}, reminder),
+        turn("assistant", call("a")),
+        turn("user", result("a", "1 result", found)),
+    )
+
+    assert parts[0][0].text == "We counted ducks."
+    assert parts[2][0].text == "1 result\nHerons\nhttps://example.com\nThey wade."
+    assert omitted == {"injected": 1}
+    assert not pond.search("ducks") and pond.search("wade", tools=True)
+
+
+def test_an_unknown_block_is_counted_under_its_own_kind(pond):
+    hologram = {"hologram": {"of": "a heron"}}
+    _, omitted = converted(
+        pond,
+        turn("user", {"text": "Look"}, hologram),
+        turn("assistant", call("a"), {"aside": "Hm"}),
+        turn("user", result("a", "seen", hologram)),
+    )
+
+    assert omitted == {"hologram": 2, "aside": 1}
+
+
+@pytest.mark.parametrize(("tokens_in", "total"), [(1000, 1020), (70, 1020)], ids=["cache inside", "cache apart"])
+def test_strands_input_tokens_leave_out_the_cache(pond, tokens_in, total):
+    cache = {"cacheReadInputTokens": 900, "cacheWriteInputTokens": 30}
+    usage = {"inputTokens": tokens_in, "outputTokens": 20, "totalTokens": total, **cache}
+    store_messages(pond, "source", ASKED, said("assistant", "Seen.", metadata={"usage": usage}))
+
+    assert pond.sql("SELECT sum(input_tokens) AS fresh, sum(cache_read_tokens) AS cached FROM messages") == [
+        {"fresh": 70, "cached": 900}
+    ]

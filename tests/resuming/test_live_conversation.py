@@ -13,7 +13,7 @@ from .sources import CLAUDE, CODEX, OPENCODE, import_lines, spoken
 
 def carried(pond, session_id, to="strands"):
     history = pond.history(pond.resume(session_id, to).session_id)
-    return [part.text for message in history for part in message.parts if part.text]
+    return [part.text for message in history for part in message.parts if part.text and not part.injected]
 
 
 def entry(uuid, parent, role, content, response=None, **fields):

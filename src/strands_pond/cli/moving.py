@@ -55,6 +55,7 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
 @click.option("--into", metavar="PROJECT", help="The new session's project.")
 @click.option("--agent", metavar="ID", help="Which Strands agent to read from, or to write for.")
 @click.option("--folder", type=click.Path(file_okay=False), help="Write here, not in the client's own folder.")
+@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="The most history to give another client.")
 @json_option
 @click.pass_obj
 def resume(
@@ -66,6 +67,7 @@ def resume(
     into: str | None,
     agent: str | None,
     folder: str | None,
+    max_tokens: int | None,
     as_json: bool,
 ) -> None:
     """Carry a session on in any client. It never overwrites."""
@@ -73,7 +75,17 @@ def resume(
     _, session_id = complete(pond, session)
     if cwd is None and not os.path.isdir(pond.session(session_id).cwd or ""):
         cwd = os.getcwd()
-    resumed = pond.resume(session_id, to, cwd, before, project=into, agent_id=agent, folder=folder, write_files=True)
+    resumed = pond.resume(
+        session_id,
+        to,
+        cwd,
+        before,
+        project=into,
+        agent_id=agent,
+        folder=folder,
+        write_files=True,
+        max_tokens=max_tokens,
+    )
     if as_json:
         return print_json(resumed)
     return click.echo(printable(describe(resumed, to)))

@@ -10,6 +10,7 @@ from .base import Client
 from .canonical import Canonical
 from .claude import Claude
 from .codex import Codex
+from .conversion import note
 from .opencode import Opencode
 from .resumer import Resumer
 from .strands import Strands
@@ -64,9 +65,18 @@ def reader(view: View) -> Reader:
     return lambda record: _read(read_in_session, record)
 
 
+def context(view: View, before: Record | None, agent_id: str | None) -> list[Message]:
+    """What the session's client would send its model now, or just before that record."""
+    messages = require(view.head).context(view, before, agent_id)
+    for message in messages:
+        note.mark(message)
+    return messages
+
+
 def _read(read: Reader, record: Record) -> Message | None:
     message = None if record.marks & REPEAT or not record.body else read(record)
     if message:
+        note.mark(message)
         message.id, message.stream = record.message_id, record.stream
         message.inherited = bool(record.marks & INHERITED)
         if record.marks & INJECTED:

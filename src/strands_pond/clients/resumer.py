@@ -27,6 +27,8 @@ class Resumer(ABC):
     """What `resume` takes as `to`."""
     file_types: frozenset[str]
     """The media types that it can show its model."""
+    max_tokens = 80_000
+    """The most history that a conversion gives it. This leaves room to work in a window of 128,000."""
     id_form: re.Pattern[str] | None = None
     """The ids that it resumes by, which are also safe as file names. None if it takes any."""
     is_library = False
@@ -42,7 +44,7 @@ class Resumer(ABC):
 
     @abstractmethod
     def write(self, turns: list[Message], target: Target) -> list[Record]:
-        """Records for another client's conversation, as `turns.mend` has prepared it."""
+        """Records for another client's conversation, as `convert` has prepared it."""
 
     @abstractmethod
     def branch(self, view: View, before: Record | None, target: Target) -> list[Record]:

@@ -10,8 +10,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from .. import clients
+from ..clients.conversion import convert
+from ..clients.conversion.turns import has_content
 from ..clients.resumer import Target
-from ..clients.shared import turns
 from ..clients.shared.projects import project_key
 from ..errors import ErasedError, InvalidInputError
 from ..log import INHERITED, Change, Info, Key, Record, View, all_records, clock, codec, existing, find_message
@@ -31,6 +32,7 @@ class Request:
     agent_id: str | None
     folder: Path | None
     write_files: bool | None
+    max_tokens: int | None
 
 
 def resume(scope: Scope, session_id: str, request: Request) -> Resumed:
@@ -49,6 +51,7 @@ class _Resumption:
         self._is_native = self._source.format == self._client.source
         self._cwd = request.cwd or _resolved(self._source.info.cwd or os.getcwd())
         self._project = self._choose_project()
+        self._max_tokens = request.max_tokens or self._resumer.max_tokens
         self._omitted = Counter[str]()
 
     def run(self) -> Resumed:
@@ -84,6 +87,8 @@ class _Resumption:
         with self._scope.store.read(source.key) as found:
             view = existing(found, source.key)
             choices = f"{source.epoch} {request.to} {request.before} {request.agent_id} {attempt}"
+            if not self._is_native:
+                choices += f" {self._max_tokens}"
             seed = codec.digest(*source.key, choices, self._project, self._cwd, *(r.body for r in all_records(view)))
             key = Key(self._project, self._resumer.new_id(seed))
             records = [replace(record, marks=record.marks | INHERITED) for record in self._records(view, key)]
@@ -109,14 +114,15 @@ class _Resumption:
         if self._is_native and self._resumer.is_library:
             return self._resumer.branch(view, before, target)
 
-        context = clients.require(head).context(view, before, request.agent_id)
-        mended, omitted = turns.mend(context, self._resumer.file_types)
-        if not mended and not self._resumer.is_library:
-            raise InvalidInputError(f"Nothing was said in session {head.key.session_id!r} to resume from.")
-        if self._is_native:
+        context = clients.context(view, before, request.agent_id)
+        if self._is_native and has_content(context):
             return self._resumer.branch(view, before, target)
-        self._omitted = omitted
-        return self._resumer.write(mended, target)
+        turns, self._omitted = convert(
+            context, clients.of(head.info.source).name, self._resumer.file_types, self._max_tokens
+        )
+        if not turns and not self._resumer.is_library:
+            raise InvalidInputError(f"Nothing was said in session {head.key.session_id!r} to resume from.")
+        return self._resumer.write(turns, target)
 
     def _target(self, key: Key) -> Target:
         return Target(key.session_id, key.project, self._cwd, self._source.title, self._request.agent_id)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..clients.shared.turns import NO_RESULT
+from ..clients.conversion.turns import NO_RESULT
 
 
 def mend_pairs(messages: list[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from strands import Agent
 from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.session.session_repository import SessionRepository
 from strands.types.exceptions import SessionException
@@ -16,6 +17,7 @@ from ..log.limits import check_count, check_id
 from ..pond import PondLike
 from .cursor import Cursor
 from .internals import calling_manager, new_session_agent, require_repository
+from .pairs import mend_pairs
 from .teams import Team
 from .writers import AgentWriter, WritersByCaller
 
@@ -130,6 +132,8 @@ class PondRepository(Adapter, SessionRepository):
                 messages = _session_messages(records)
             else:
                 raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
+            if saved and is_restore:
+                _give_stateful_model_its_history(calling_manager()["agent"], view, saved)
         if is_restore and messages and (writer := self._writers.get((session_id, agent_id))):
             writer.last = (messages[-1].message_id, messages[-1].to_message())
         return messages
@@ -165,6 +169,14 @@ class PondRepository(Adapter, SessionRepository):
         if writer is None and self.read_agent(session_id, agent_id) is None:
             raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
         return writer or self._agent_writer(session_id, agent_id)
+
+
+def _give_stateful_model_its_history(caller: Any, view: View, saved: agent.SavedAgent) -> None:
+    """The manager restores no message for such a model, even where its server has never seen them."""
+    if isinstance(caller, Agent) and caller.model.stateful and not saved.has_response_id:
+        window, _ = agent.window_before(view, caller.agent_id, None)
+        summary = [saved.summary] if saved.summary and not saved.is_exact else []
+        caller.messages = mend_pairs([*summary, *(placed.message for placed in window)])
 
 
 def _session_messages(records: list[Any]) -> list[SessionMessage]:

@@ -137,7 +137,7 @@ class AgentSaver:
             self._window = Window.of(self._id, layout.counted_window(view, self._id, saved))
             agent.messages = mend_pairs([*summary, *self._window.live])
         if isinstance(agent, Agent) and agent.model.stateful:
-            agent.messages = []
+            self._restore_stateful(view, saved, agent)
         agent.load_snapshot(Snapshot("agent", "1.0", {**fields, "state": saved.state}, {}))
 
         for name in (slots.STATE, slots.INTERNALS, slots.WINDOW):
@@ -145,6 +145,14 @@ class AgentSaver:
                 self._saved[name] = record.body
         if volatile := volatile_archive(agent):
             self._archived = archive.restore(volatile, view, self._id, saved.archive)
+
+    def _restore_stateful(self, view: View, saved: layout.SavedAgent, agent: Agent) -> None:
+        if saved.has_response_id:
+            agent.messages = []
+        elif not agent.messages:
+            # The SDK empties a stateful model's window after each invocation, even one that failed.
+            self._window = Window.of(self._id, layout.window_before(view, self._id, None)[0])
+            agent.messages = mend_pairs(self._window.live)
 
     def _changed_values(self, agent: Any, step: Step, with_state: bool) -> dict[str, bytes]:
         internals: Json = (

@@ -48,7 +48,7 @@ class Strands(Client):
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
         window, saved = agent.window_before(view, _stream(view, before.stream if before else agent_id), before)
         summary = [saved.summary] if saved and saved.summary and not saved.is_exact else []
-        return [to_message(message) for message in (*summary, *(placed.message for placed in window))]
+        return [to_message(message, for_model=True) for message in (*summary, *(placed.message for placed in window))]
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match list(value.values()) if isinstance(value, dict) else None:

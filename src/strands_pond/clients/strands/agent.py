@@ -52,6 +52,11 @@ class SavedAgent:
         return obj(obj(self.internals, MANAGER_STATE), "summary_message") or None
 
     @property
+    def has_response_id(self) -> bool:
+        """Whether a stateful model has something to find the conversation by, on its server."""
+        return any(obj(self.internals, "model_state").values())
+
+    @property
     def counts(self) -> Json:
         """What a window notes of the conversation manager, so that a repository can count on from it."""
         return {"removed": self.removed, "summarized": self.summary is not None}

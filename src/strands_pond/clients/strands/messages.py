@@ -9,20 +9,20 @@ from ...model import Message, Part, Role, Usage
 from ..shared.fields import IMAGE_TYPES, Json, as_object, count, obj, objects, text, tool_result
 
 _MEDIA = ("image", "document", "video", "audio")
+_BOOKKEEPING = ("cachePoint", "offloaded")
+_LONGEST_DOCUMENT_NAME = 200
 _NOT_IN_A_DOCUMENT_NAME = re.compile(r"[^A-Za-z0-9()\[\]-]+")
 # The built-in table, so that a machine's own settings change nothing.
 _TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}
 
 
-def to_message(message: Json) -> Message:
-    parts = _parts(message)
+def to_message(message: Json, for_model: bool = False) -> Message:
+    """No one said a summary, so it is injected, unless the message is wanted `for_model`."""
+    unknown: list[str] = []
+    parts = _parts(message, unknown, for_model)
     is_result = bool(parts) and all(part.type == "tool_result" for part in parts)
     role: Role = "assistant" if message.get("role") == "assistant" else "tool" if is_result else "user"
-    metadata = obj(message, "metadata")
-    usage = obj(metadata, "usage")
-    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    tokens_in, tokens_out, cache_read, cache_write = (count(usage, name) for name in names)
-    return Message(role, parts, usage=Usage(tokens_in, tokens_out, cache_read, cache_write) if usage else None)
+    return Message(role, parts, usage=_usage(obj(obj(message, "metadata"), "usage")), unknown=unknown)
 
 
 def from_turn(turn: Message, tracking_id: str) -> Json:
@@ -55,11 +55,30 @@ def uncut(message: Json, earlier_blocks: list[Any]) -> Json:
     return {**message, "content": content}
 
 
-def _parts(holder: Json) -> list[Part]:
-    return [part for block in objects(holder, "content") if (part := _part(block))]
+def _usage(usage: Json) -> Usage | None:
+    if not usage:
+        return None
+    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+    tokens_in, tokens_out, cache_read, cache_write = (count(usage, name) for name in names)
+    # The total always includes the cache. So if it is just these two, the provider counts the cache as input.
+    if tokens_in + tokens_out == count(usage, "totalTokens") and cache_read + cache_write <= tokens_in:
+        tokens_in -= cache_read + cache_write
+    return Usage(tokens_in, tokens_out, cache_read, cache_write)
 
 
-def _part(block: Json) -> Part | None:
+def _parts(holder: Json, unknown: list[str], for_model: bool = False) -> list[Part]:
+    parts = []
+    for block in objects(holder, "content"):
+        if "summary" in block:
+            parts.append(Part("text", text(obj(block, "summary"), "text"), injected=not for_model))
+        elif part := _part(block, unknown):
+            parts.append(part)
+        elif kinds := [kind for kind in block if kind not in _BOOKKEEPING]:
+            unknown.append(str(kinds[0]))
+    return parts
+
+
+def _part(block: Json, unknown: list[str]) -> Part | None:
     if "text" in block:
         return Part("text", text(block, "text"))
     if "json" in block:
@@ -67,11 +86,20 @@ def _part(block: Json) -> Part | None:
     if call := obj(block, "toolUse"):
         return Part("tool_call", call_id=text(call, "toolUseId"), name=text(call, "name"), params=call.get("input"))
     if result := obj(block, "toolResult"):
-        return tool_result(text(result, "toolUseId"), _parts(result), result.get("status") == "error")
+        return tool_result(text(result, "toolUseId"), _parts(result, unknown), result.get("status") == "error")
     if "reasoningContent" in block:
         return Part("reasoning", text(obj(obj(block, "reasoningContent"), "reasoningText"), "text"))
-    if guarded := obj(obj(block, "guardContent"), "text"):
-        return Part("text", text(guarded, "text"))
+    if "injected" in block:
+        return Part("text", text(obj(block, "injected"), "text"), injected=True)
+    if guarded := obj(block, "guardContent"):
+        return _part(obj(guarded, "text") or guarded, unknown)
+    if found := obj(block, "searchResult"):
+        lines = [
+            text(found, "title"),
+            text(found, "source"),
+            *(text(piece, "text") for piece in objects(found, "content")),
+        ]
+        return Part("text", "\n".join(filter(None, lines)))
     if cited := obj(block, "citationsContent"):
         return Part("text", "".join(text(piece, "text") for piece in objects(cited, "content")))
     for kind in _MEDIA:
@@ -99,5 +127,6 @@ def _block(part: Part, label: str) -> Json:
             if part.media_type in IMAGE_TYPES:
                 return {"image": media}
             # Bedrock wants each document's name to be plain, and its own.
-            return {"document": {**media, "name": f"{_NOT_IN_A_DOCUMENT_NAME.sub(' ', part.name)} {label}".strip()}}
+            name = _NOT_IN_A_DOCUMENT_NAME.sub(" ", part.name)[: _LONGEST_DOCUMENT_NAME - len(label) - 1]
+            return {"document": {**media, "name": " ".join([*name.split(), label])}}
     return {"text": part.text}

@@ -1,6 +1,9 @@
 """Writing a session for Strands."""
 
+from collections.abc import Iterator
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ...log import MAIN, Record, View, codec, value_of
 from ...model import Message
@@ -19,7 +22,7 @@ class StrandsResumer(Resumer):
     def write(self, turns: list[Message], target: Target) -> list[Record]:
         agent_id = target.agent_id or slots.DEFAULT_AGENT
         records = [Record(agent_id, name, codec.encode({})) for name in (slots.STATE, slots.INTERNALS)]
-        for position, turn in enumerate(turns):
+        for position, turn in enumerate(_results_apart(turns)):
             assert turn.created_at is not None
             message = from_turn(turn, new_uuid(f"{target.session_id}/{position}"))
             records.append(slots.entry(agent_id, position, message, turn.created_at.isoformat()))
@@ -63,3 +66,10 @@ class StrandsResumer(Resumer):
 
     def next_step(self, target: Target, paths: list[Path], url: str) -> str:
         return f"Agent(session_manager=PondSessionManager({target.session_id!r}, {url!r}, project={target.project!r}))"
+
+
+def _results_apart(turns: list[Message]) -> Iterator[Message]:
+    """Llama refuses a result and a prompt in one message. Strands repairs that only if they come as two."""
+    for turn in turns:
+        results = [part for part in turn.parts if part.type == "tool_result"]
+        yield from (replace(turn, parts=parts) for parts in (results, turn.parts[len(results) :]) if parts)
