@@ -1,16 +1,13 @@
 """Each client's driver, and the releases that are judged. Run as a module, it installs the old ones."""
 
 import subprocess
-from importlib import import_module
-from importlib.util import find_spec
 
 from ..support.programs import release_folder
+from .claude import ClaudeDriver
+from .codex import CodexDriver
+from .opencode import OpencodeDriver
 
-DRIVERS = {
-    name: getattr(import_module(f".{name}", __package__), f"{name.title()}Driver")
-    for name in ("claude", "codex", "opencode")
-    if find_spec(f".{name}", __package__)
-}
+DRIVERS = {driver.name: driver for driver in (ClaudeDriver, CodexDriver, OpencodeDriver)}
 RELEASES = [(driver, release) for driver in DRIVERS.values() for release in driver.releases]
 
 if __name__ == "__main__":

@@ -97,6 +97,15 @@ def test_one_huge_piece_is_shortened_and_pushes_nothing_out(pond, place, huge):
     assert "path" not in huge or "'path': 'a'" in cut
 
 
+def test_no_word_is_cut_in_two(pond):
+    output = " ".join(f"key-{n:020}" for n in range(2000))
+    parts, _ = fitted(pond, exchange(0, output), 2000)
+    (cut,) = of_type(parts, "tool_result")
+
+    assert {len(word) for word in cut.split() if word.startswith(("key", "0"))} == {24}
+    assert budget.is_shortened_from(cut, output) and not budget.is_shortened_from(cut, output + "more")
+
+
 def test_a_first_request_that_fits_stays_whole(pond):
     request = long("request", 20_000)
     parts, omitted = fitted(pond, [*exchange(0, prompt=request), *exchanges(100, start=1)], 10_000)

@@ -1,5 +1,6 @@
 """Fitting a conversation into the window of a model whose tokenizer is not known."""
 
+import re
 import string
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +15,9 @@ from . import media
 FILE_LEFT_OUT = "(A file was left out here.)"
 
 _DENSE = (string.ascii_uppercase + string.digits + string.punctuation).encode()
+_GAP = re.compile(r"\n\[[\d,]+ characters left out\]\n")
+_IN_A_WORD = string.ascii_letters + string.digits + "_-+/=."
+_LONGEST_WORD = 256
 _TOKENS_A_PART = 8
 _TOKENS_A_PAGE = 1600
 _FILE_BYTES_A_TOKEN = 150
@@ -35,6 +39,12 @@ def fit(turns: list[Message], max_tokens: int) -> tuple[list[Message], Counter[s
     turns = [replace(turn, parts=[part for part in turn.parts if id(part) in kept]) for turn in turns]
     omitted = sum((loss for part_id, loss in fitter.losses.items() if part_id in kept), Counter(turn=fitter.dropped))
     return [turn for turn in turns if turn.parts], +omitted
+
+
+def is_shortened_from(text: str, original: str) -> bool:
+    """Whether `text` is what a budget left of `original`."""
+    head, *rest = _GAP.split(text)
+    return bool(rest and head + rest[-1]) and original.startswith(head) and original.endswith(rest[-1])
 
 
 def tokens_in(part: Part) -> int:
@@ -174,7 +184,14 @@ def _cut(text: str, room: int) -> str:
     """The start and the end of a text, which is where a request or an error usually is."""
     half = len(text) * room // _tokens(text) // 2
     while True:
-        cut = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+        # Half of a key or a password could not be found again, to be taken out.
+        head, tail = _whole_words(text[:half]), _whole_words(text[len(text) - half :][::-1])[::-1]
+        cut = f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
         if half <= 0 or _tokens(cut) <= room:
             return cut
         half = half * 19 // 20
+
+
+def _whole_words(start: str) -> str:
+    whole = start.rstrip(_IN_A_WORD)
+    return whole if whole and len(start) - len(whole) <= _LONGEST_WORD else start
