@@ -26,6 +26,8 @@ class Part(Struct, omit_defaults=True, repr_omit_defaults=True):
     """Images and documents in a tool's result."""
     media_type: str = ""
     data: bytes | None = None
+    origin: str = ""
+    """While a session is being converted, the id of the message that this came from."""
 
     @property
     def provenance(self) -> str:

@@ -22,7 +22,7 @@ from strands_pond.log import (
     backwards,
     codec,
 )
-from strands_pond.stores.base import Erasing, Listing
+from strands_pond.stores.base import Erasing, Listing, Task
 
 from ..support.agents import chat, said, texts
 
@@ -231,7 +231,7 @@ def test_an_erased_session_is_gone_for_good(own_store):
     assert backend.erase([head], final=True) == [head]
 
     assert contents(backend) is None and backend.heads(Listing()) == []
-    assert backend.tombstones("ann") == [Tombstone(*KEY.digests, head.epoch, True)]
+    assert set(backend.tombstones("ann")) == set(head.tombstones(final=True))
     with pytest.raises(ErasedError):
         append(stale, "a secret again")
     assert b"secret" not in own_store.raw() and b"chat" not in own_store.raw()
@@ -343,6 +343,17 @@ def test_a_later_versions_fields_outlive_a_rewrite_and_a_copy(store, tmp_path, f
     with Pond(tmp_path / "copy.db") as copy, copy._scope.store.read(KEY) as view:
         stored = codec.decode(view.head.info.encode())
     assert stored.items() >= {"title": "Renamed", **fields}.items()
+
+
+def test_a_task_is_kept_until_it_is_removed_and_then_leaves_no_byte(own_store):
+    backend, task = backend_of(own_store), Task(KEY.digests[0], "1", b"swordfish")
+    append(backend, "hello")
+    backend.add_task(task)
+    assert (backend.tasks(None), backend.tasks("ann"), backend.tasks("bob")) == ([task], [task], [])
+
+    backend.remove_task(task)
+    backend.recover("ann")
+    assert backend.tasks(None) == [] and b"swordfish" not in own_store.raw()
 
 
 def test_a_closed_pond_says_so(store):

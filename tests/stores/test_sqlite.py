@@ -87,7 +87,7 @@ def test_a_migration_applies_once_and_whole(sqlite_store, monkeypatch):
     monkeypatch.setitem(schema.MIGRATIONS, "next", "CREATE TABLE added (x)")
 
     assert texts(sqlite_store.open().history("chat")) == texts(sqlite_store.open().history("chat")) == ["Hello", "ok"]
-    assert execute(sqlite_store.url, "SELECT name FROM migrations") == [("logs",), ("next",)]
+    assert execute(sqlite_store.url, "SELECT name FROM migrations") == sorted(zip(schema.MIGRATIONS))
 
 
 def _open_and_write(path, barrier, name):

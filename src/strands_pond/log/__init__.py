@@ -2,8 +2,8 @@
 
 from .changes import Change, Plan, amend, differences
 from .heads import Copied, FirstPrompt, Head, Info
-from .keys import LOOSE, Key, Tombstone
-from .records import EDITED, INHERITED, INJECTED, MAIN, REDACTED, REMOVED, REPEAT, Record
+from .keys import LOOSE, Key, Kind, Tombstone, bans, new_epoch, rules_out
+from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, UNBILLED, Record
 from .views import (
     View,
     all_entries,
@@ -22,15 +22,18 @@ __all__ = [
     "INJECTED",
     "LOOSE",
     "MAIN",
+    "ORPHANED",
     "REDACTED",
     "REMOVED",
     "REPEAT",
+    "UNBILLED",
     "Change",
     "Copied",
     "FirstPrompt",
     "Head",
     "Info",
     "Key",
+    "Kind",
     "Plan",
     "Record",
     "Tombstone",
@@ -39,9 +42,12 @@ __all__ = [
     "all_records",
     "amend",
     "backwards",
+    "bans",
     "differences",
     "existing",
     "find_message",
+    "new_epoch",
+    "rules_out",
     "stream_backwards",
     "stream_forwards",
     "value_of",

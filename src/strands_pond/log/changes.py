@@ -1,6 +1,5 @@
 """A write: a plan looks at a session, and decides on one atomic change to it."""
 
-import secrets
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -8,7 +7,7 @@ from msgspec import Struct
 from ..errors import ErasedError
 from . import clock
 from .heads import Head, Info
-from .keys import Key, Tombstone
+from .keys import Key, Tombstone, new_epoch, rules_out
 from .records import REMOVED, Record
 from .views import View, all_records
 
@@ -33,11 +32,11 @@ class Change(Struct):
         if head:
             return Head(key, head.epoch, head.version + steps, at, self.info or head.info)
         assert self.info is not None
-        return Head(key, self.epoch or secrets.randbits(52) + 1, steps, at, self.info)
+        return Head(key, self.epoch or new_epoch(), steps, at, self.info)
 
     def check_against(self, key: Key, tombstones: Sequence[Tombstone]) -> None:
         """Refuse to create a session that would bring back an erased one."""
-        if any(tombstone.final or tombstone.epoch == self.epoch for tombstone in tombstones):
+        if rules_out(tombstones, self.epoch):
             raise ErasedError.of(key.session_id)
 
 

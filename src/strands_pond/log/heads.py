@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from ..model import Session
 from . import clock, codec
-from .keys import Key
+from .keys import Key, Kind, Tombstone
 
 
 class FirstPrompt(NamedTuple):
@@ -62,6 +62,12 @@ class Info(Struct, forbid_unknown_fields=True):
     """The numbers of each imported file's `Stamp`, by its name."""
     deleted: Sequence[str] = ()
     """The digests of streams that were deleted, which an import must not bring back."""
+    sources: Sequence[str] = ()
+    """Files that it was imported from."""
+    redacted: bool = False
+    """Whether it has a `Ledger` of text that was taken out."""
+    recalled_by: Sequence[Key] = ()
+    """Sessions in which a tool has quoted it."""
     copied: Copied | None = None
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""
@@ -110,6 +116,11 @@ class Head(Struct, frozen=True):
             or self.info.generated_title
             or (self.info.first_prompt.opening if self.info.first_prompt else None)
         )
+
+    def tombstones(self, final: bool) -> list[Tombstone]:
+        """What erasing it leaves. With `final`, its id is banned."""
+        marks = [(self.epoch, Kind.BANNED if final else Kind.CLEARED), (self.updated_at, Kind.DATED)]
+        return [Tombstone(*self.key.digests, number, kind) for number, kind in marks if number]
 
     def session(self) -> Session:
         info = self.info

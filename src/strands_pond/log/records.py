@@ -15,6 +15,10 @@ REMOVED: Final = b""
 # A record's marks are these, joined by `|`.
 INHERITED: Final = 1
 """Copied from the session's parent, where it is searched and its tokens are counted."""
+ORPHANED: Final = 32
+"""With `INHERITED`: the session that it came from has been erased, so it is searched and counted here after all."""
+UNBILLED: Final = 64
+"""With `ORPHANED`: its tokens are counted in a sibling."""
 REPEAT: Final = 2
 """A client wrote this message again, changed. It is kept for a native restore, and not shown twice."""
 INJECTED: Final = 8
@@ -44,6 +48,11 @@ class Record(Struct, gc=False):
     @property
     def message_id(self) -> str:
         return f"{self.stream}:{self.slot}" if self.stream else str(self.slot)
+
+    @property
+    def counts_elsewhere(self) -> bool:
+        """Whether another session has the original, so that search and SQL pass this over."""
+        return self.marks & (INHERITED | ORPHANED) == INHERITED
 
     @property
     def is_redaction(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
-from ..log import Change, Copied, Head, Key, Record, Tombstone, View, all_records, codec, differences
+from ..log import Change, Copied, Head, Key, Record, Tombstone, View, all_records, bans, codec, differences, rules_out
 from ..log.limits import MIB
 from ..stores.base import Erasing, Listing
 from . import erasing
@@ -182,18 +182,14 @@ class _Copy:
             tombstones.setdefault(tombstone.session_digest, []).append(tombstone)
         stored = {head.key: head for head in self._target.heads(Listing(self._project, hidden=True))}
         for key, head in list(stored.items()):
-            epochs = (head.epoch, (head.info.copied or head).epoch)
-            causes = [
-                tombstone
-                for tombstone in tombstones.get(key.digests[1], ())
-                if tombstone.final or tombstone.epoch in epochs
-            ]
-            if causes and not isinstance(self._target, Erasing):
+            stones = tombstones.get(key.digests[1], [])
+            is_erased = rules_out(stones, head.epoch) or rules_out(stones, (head.info.copied or head).epoch)
+            if is_erased and not isinstance(self._target, Erasing):
                 self._unpurged.append(key)
-            elif causes:
+            elif is_erased:
                 # What was made from it goes too, unless the source has it: there, it may have been continued.
                 kept = at_source & set(head.info.children)
-                gone = erasing.erase_head(self._scope, stored.pop(key), any(g.final for g in causes), kept=kept)
+                gone = erasing.erase_head(self._scope, stored.pop(key), bool(bans(stones)), kept=kept)
                 self._report.erased += sum(bool(session.id) for session in gone.sessions)
         if isinstance(self._target, Erasing):
             known = set(self._target.tombstones(self._project))

@@ -8,7 +8,7 @@ from typing import Literal
 from .. import clients
 from ..clients.base import Client
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
-from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, backwards
+from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Kind, Record, View, backwards, new_epoch
 from ..stores.base import Erasing, Listing
 from . import families, lineage
 from .reading import head_of, listed_head, messages_of
@@ -33,7 +33,7 @@ def erase(
             raise
         # A chat that was cleared can still be erased for good, unless it is unclear whose is meant.
         if not (allow_reuse or dry_run) and len({tombstone.project_digest for tombstone in tombstones}) == 1:
-            store.add_tombstones([tombstone._replace(final=True) for tombstone in tombstones if not tombstone.final])
+            store.add_tombstones([tombstones[0]._replace(epoch=new_epoch(), kind=Kind.BANNED)])
         return EraseReport()
     report = EraseReport()
     _erase_derived(scope, [head], on_continued, report, dry_run)

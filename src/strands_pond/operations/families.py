@@ -12,7 +12,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from .. import clients
-from ..log import INHERITED, Change, Head, Info, Key, Tombstone, View, amend
+from ..log import INHERITED, Change, Head, Info, Key, Kind, Tombstone, View, amend
 from . import lineage
 from .writer import Writer
 
@@ -28,10 +28,10 @@ def root_name(name: str) -> str:
 
 
 def root_tombstones(head: Head) -> list[Tombstone]:
-    """They let an import recognise a fork of an erased session. Their epoch is when that was last written."""
+    """They let an import recognise a fork of an erased session."""
     names = names_of(head.key, head.info) - {head.key.session_id}
     keys = (Key(head.key.project, root_name(name)) for name in sorted(names) if not head.info.subagent)
-    return [Tombstone(*key.digests, max(head.updated_at, 1), final=False) for key in keys]
+    return [Tombstone(*key.digests, head.updated_at, Kind.DATED) for key in keys]
 
 
 class Families:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..log import Head, Record, clock, codec
+from ..log import UNBILLED, Head, Record, clock, codec
 from ..log.codec import well_formed
 from ..model import Message, Usage
 from .index import Corpus
@@ -52,7 +52,7 @@ def message_rows(head: Head, record: Record, message: Message) -> list[MessageRo
         at=clock.to_micros(message.created_at) if message.created_at else head.info.created_at,
         model=message.model and well_formed(message.model),
     )
-    if (usage := message.usage) is None:
+    if (usage := message.usage) is None or record.marks & UNBILLED:
         return [row]
     row = row._replace(response=codec.digest(usage.response_id) if usage.response_id else None)
     others = (

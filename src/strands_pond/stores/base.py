@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ErasedError
 from ..log import LOOSE, Head, Key, Plan, Tombstone, View
@@ -63,11 +63,22 @@ class Status:
     repairs: list[str] = field(default_factory=list)
 
 
+class Task(NamedTuple):
+    """Work on several sessions that has to be finished, even if its process is killed. The body is the caller's."""
+
+    project_digest: str
+    name: str
+    body: bytes
+
+
 class Store(ABC):
     """Keeps logs, and searches them. Synchronous, and safe across threads and `fork`."""
 
     url: str
     """Where the store is, without credentials."""
+
+    is_local = False
+    """Whether reading it costs next to nothing, so that unfinished work is looked for whenever it is opened."""
 
     @property
     def identity(self) -> str:
@@ -113,6 +124,13 @@ class Store(ABC):
         """What erasures have left. Only an `Erasing` store has any."""
         return []
 
+    def tasks(self, project: str | None) -> list[Task]:
+        """Those that were added and not removed. Only an `Erasing` store keeps any."""
+        return []
+
+    def expire_cache(self, project: str | None) -> None:  # noqa: B027 - most stores keep nothing on this machine
+        """Drop local copies that may have been erased meanwhile. Every use calls this, so it must be cheap."""
+
     def recover(self, project: str | None) -> None:  # noqa: B027 - a store whose every write is one step has none
         """Finish whatever a killed process left half done."""
 
@@ -151,6 +169,13 @@ class Erasing(Store):
     @abstractmethod
     def add_tombstones(self, tombstones: Sequence[Tombstone]) -> None:
         """Take on another store's tombstones, for sessions that this one does not hold."""
+
+    @abstractmethod
+    def add_task(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def remove_task(self, task: Task) -> None:
+        """Its bytes go as a session's do, by the next `recover` at the latest."""
 
 
 def is_erasable(current: Head, meant: Head, idle_since: int | None) -> bool:

@@ -23,7 +23,8 @@ class Erasure(NamedTuple):
     """A tombstone, less the names that its log gives it."""
 
     epoch: int
-    final: bool
+    kind: bool | int
+    """The first format has only the two kinds that are False and True."""
 
 
 # Text travels as bytes, since MessagePack has no room for a lone surrogate.

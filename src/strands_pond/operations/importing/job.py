@@ -12,7 +12,7 @@ from ...clients.shared.projects import is_folder_key
 from ...clients.shared.stamps import Stamp
 from ...clients.shared.transcripts import BATCH_BYTES
 from ...errors import ConflictError, ErasedError, InvalidInputError
-from ...log import INHERITED, Head, Info, Key, Plan, Tombstone, View
+from ...log import INHERITED, Head, Info, Key, Kind, Plan, Tombstone, View
 from .. import erasing, families
 from ..reports import ImportReport
 from ..scope import Scope
@@ -166,7 +166,9 @@ class StoreJob:
     def _erase_orphans(self, heads: dict[Key, Head]) -> None:
         """A subagent's own subagent is known for an orphan only once the one between them has been read."""
         if unmarked := [key for key in self._erased if not self.was_erased(key.session_id)]:
-            erasing.require_erasure(self._scope).add_tombstones([Tombstone(*key.digests, 0, True) for key in unmarked])
+            erasing.require_erasure(self._scope).add_tombstones(
+                [Tombstone(*key.digests, 0, Kind.BANNED) for key in unmarked]
+            )
         while orphans := [head for head in heads.values() if self._is_orphan(head.info)]:
             for head in orphans:
                 erasing.erase_head(self._scope, heads.pop(head.key), final=True)

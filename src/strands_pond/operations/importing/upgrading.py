@@ -60,7 +60,8 @@ def _merge(scope: Scope, double: Head, into: Key) -> None:
     if double.info.parent:
         lineage.link(scope.writer, double.info.parent, into)
     if isinstance(store := scope.store, Erasing):
-        store.erase([double], final=False)
+        # With no time on its tombstone, an import does not take the session's own files for an erased one's.
+        store.erase([replace(double, updated_at=0)], final=False)
     else:
         removals = [Record(record.stream, record.slot, REMOVED) for record in records]
         scope.writer.write(double.key, lambda _: Change(removals, double.info.but(cleared=True)))

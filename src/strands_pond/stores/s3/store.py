@@ -19,7 +19,7 @@ from ...log import Head, Key, Plan, Tombstone, codec
 from ...search.index import Found, Search
 from ...system.threads import in_parallel
 from .. import Options
-from ..base import Erasing, Listing, Params, Status, is_erasable
+from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..frames import Digests, Erasure, Frame
 from ..remote import RemoteStore
 from ..sqlite.store import SqliteStore
@@ -88,15 +88,31 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return [Tombstone(*digests, *tombstone) for digests, frame in frames.items() for tombstone in frame.tombstones]
 
     def add_tombstones(self, tombstones: Sequence[Tombstone]) -> None:
-        def add(tombstone: Tombstone) -> None:
-            def with_tombstone(log: S3Log) -> Frame | None:
-                entry = Erasure(tombstone.epoch, bool(tombstone.final))
-                return None if entry in log.tombstones else _bare_commit(log, log.current, entry)
+        by_session = defaultdict(list)
+        for project, session, epoch, kind in tombstones:
+            by_session[project, session].append(Erasure(epoch, kind))
 
-            with self._locked((tombstone.project_digest, tombstone.session_digest)) as log:
-                self._advance(log, None, with_tombstone)
+        def add(digests: Digests) -> None:
+            def with_tombstones(log: S3Log) -> Frame | None:
+                new = [erasure for erasure in dict.fromkeys(by_session[digests]) if erasure not in log.tombstones]
+                return _bare_commit(log, log.current, *new) if new else None
 
-        in_parallel(add, tombstones)
+            with self._locked(digests) as log:
+                self._advance(log, None, with_tombstones)
+
+        in_parallel(add, by_session)
+
+    def tasks(self, project: str | None) -> list[Task]:
+        folders = map(_tasks_folder, [codec.digest(project)] if project else self._catalog.markers(None))
+        names = [item.name for item in chain(*in_parallel(self._bucket.objects, folders))]
+        bodies = zip(names, self._bucket.get_many(names), strict=True)
+        return [Task(name.split("/")[1], name.rpartition("/")[2], body) for name, body in bodies if body]
+
+    def add_task(self, task: Task) -> None:
+        self._bucket.put(_tasks_folder(task.project_digest) + task.name, task.body)
+
+    def remove_task(self, task: Task) -> None:
+        self._bucket.delete(self._bucket.versions(_tasks_folder(task.project_digest) + task.name))
 
     def recover(self, project: str | None) -> None:
         folders = [project_folder(codec.digest(project))] if project else self._bucket.folders("projects/")
@@ -166,7 +182,10 @@ class S3Store(RemoteStore[S3Log], Erasing):
 
     def _erase(self, meant: Head, final: bool, idle_since: int | None) -> bool:
         def erasure(log: S3Log) -> Frame:
-            return replace(_bare_commit(log, None, Erasure(meant.epoch, final)), purged_at=log.number + 1)
+            return replace(
+                _bare_commit(log, None, *(Erasure(stone.epoch, stone.kind) for stone in meant.tombstones(final))),
+                purged_at=log.number + 1,
+            )
 
         def erasure_if_due(log: S3Log) -> Frame | None:
             return erasure(log) if log.current and is_erasable(log.current, meant, idle_since) else None
@@ -273,6 +292,10 @@ class S3Store(RemoteStore[S3Log], Erasing):
 
 def _digest(project: str | None) -> str | None:
     return None if project is None else codec.digest(project)
+
+
+def _tasks_folder(project_digest: str) -> str:
+    return f"{project_folder(project_digest)}tasks/"
 
 
 def _bare_commit(log: S3Log, head: Head | None, *tombstones: Erasure) -> Frame:

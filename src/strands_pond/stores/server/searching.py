@@ -96,7 +96,7 @@ def _confirm(
             for key, message_id, score in batch:
                 record = opened[key].published(message_id) if opened[key].current else None
                 message = clients.reader(opened[key])(record) if record else None
-                is_said = message and message.text and not message.inherited
+                is_said = message and message.text and record and not record.counts_elsewhere
                 if record and message and is_said and (not phrase or phrase in tokenize(message.text)[0]):
                     found.append(Found(opened[key].head, record, message, score))
     return found

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from ...log import INHERITED, Head, Record, codec
+from ...log import Head, Record, codec
 from ...model import Message
 from ...search import rows
 from ...search.index import Corpus
@@ -52,7 +52,7 @@ class Indexer:
             for last, log, *columns in waiting:
                 head, read = self._sessions.open(log)
                 record = record_from(head, *columns)
-                if not record.marks & INHERITED and (message := read(record)):
+                if not record.counts_elsewhere and (message := read(record)):
                     self._add(last, log, head, record, message)
                 if (size := size + len(record.body)) > _BATCH_BYTES:
                     break

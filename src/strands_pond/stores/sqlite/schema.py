@@ -48,6 +48,11 @@ MIGRATIONS = {
         CREATE TABLE purges (id INTEGER PRIMARY KEY AUTOINCREMENT);
         CREATE TABLE hazards (name TEXT PRIMARY KEY) WITHOUT ROWID;
     """,
+    "tasks": """
+        ALTER TABLE graves RENAME TO tombstones;
+        ALTER TABLE tombstones RENAME COLUMN final TO kind;
+        CREATE TABLE tasks (project TEXT NOT NULL, name TEXT PRIMARY KEY, body BLOB NOT NULL);
+    """,
 }
 
 

@@ -11,7 +11,7 @@ from ...errors import DamagedError, ErasedError
 from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
-from ..base import Erasing, Listing, Params, Status, is_erasable
+from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from .database import Database
 from .index import Index
 from .purging import Purger
@@ -30,6 +30,8 @@ from .schema import TICK_BITS
 
 
 class SqliteStore(Erasing):
+    is_local = True
+
     def __init__(self, path: Path, *, fsync: bool = True, create: bool = True) -> None:
         self.url = str(path)
         self.database = Database(path, fsync=fsync, create=create)
@@ -111,7 +113,7 @@ class SqliteStore(Erasing):
                 view = SqliteView.find(connection, head.key)
                 if view and is_erasable(view.head, head, idle_since):
                     self.drop(head.key)
-                    self.add_tombstones([Tombstone(*head.key.digests, head.epoch, final)])
+                    self.add_tombstones(head.tombstones(final))
                     erased.append(head)
         self.recover(None)
         return erased
@@ -128,14 +130,29 @@ class SqliteStore(Erasing):
     def tombstones(self, project: str | None) -> list[Tombstone]:
         with self.database.reading() as connection:
             if project is None:
-                rows = connection.execute("SELECT * FROM graves")
+                rows = connection.execute("SELECT * FROM tombstones")
             else:
-                rows = connection.execute("SELECT * FROM graves WHERE project = ?", (codec.digest(project),))
+                rows = connection.execute("SELECT * FROM tombstones WHERE project = ?", (codec.digest(project),))
             return [Tombstone(*row) for row in rows]
 
     def add_tombstones(self, tombstones: Sequence[Tombstone]) -> None:
         with self.database.writing() as connection:
-            connection.executemany("INSERT OR IGNORE INTO graves VALUES (?, ?, ?, ?)", tombstones)
+            connection.executemany("INSERT OR IGNORE INTO tombstones VALUES (?, ?, ?, ?)", tombstones)
+
+    def tasks(self, project: str | None) -> list[Task]:
+        with self.database.reading() as connection:
+            query = "SELECT * FROM tasks WHERE ?1 IS NULL OR project = ?1 ORDER BY rowid"
+            return [Task(*row) for row in connection.execute(query, (project and codec.digest(project),))]
+
+    def add_task(self, task: Task) -> None:
+        with self.database.writing() as connection:
+            connection.execute("INSERT INTO tasks VALUES (?, ?, ?)", task)
+
+    def remove_task(self, task: Task) -> None:
+        with self.database.writing() as connection:
+            connection.execute("DELETE FROM tasks WHERE name = ?", (task.name,))
+            self._purger.order(connection)
+        self._purger.try_now()
 
     def recover(self, project: str | None) -> None:
         self._purger.finish()
@@ -190,7 +207,7 @@ class SqliteStore(Erasing):
 
     @staticmethod
     def _create_log(connection: apsw.Connection, head: Head, change: Change) -> int:
-        tombstones = connection.execute("SELECT * FROM graves WHERE project = ? AND session = ?", head.key.digests)
+        tombstones = connection.execute("SELECT * FROM tombstones WHERE project = ? AND session = ?", head.key.digests)
         change.check_against(head.key, [Tombstone(*row) for row in tombstones])
         times = (head.updated_at, head.updated_at >> TICK_BITS)
         connection.execute(
@@ -230,7 +247,7 @@ class SqliteStore(Erasing):
         problems = []
         try:
             with self.database.reading() as connection:
-                for table in ("logs", "records", "graves"):
+                for table in ("logs", "records", "tombstones"):
                     rows = connection.execute(f"PRAGMA integrity_check({table})")
                     problems += [f"{table}: {finding}" for (finding,) in rows if finding != "ok"]
                 sessions = Sessions(connection)
