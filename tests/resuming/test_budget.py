@@ -106,6 +106,15 @@ def test_no_word_is_cut_in_two(pond):
     assert budget.is_shortened_from(cut, output) and not budget.is_shortened_from(cut, output + "more")
 
 
+def test_what_is_shortened_again_has_one_gap_that_counts_it_all(pond):
+    store_messages(pond, "source", said("user", HUGE))
+    shortened = pond.resume("source", "claude", max_tokens=2100)
+    (text,) = spoken(pond, pond.resume(shortened.session_id, "codex", max_tokens=2000).session_id)
+    head, gap, tail = text.split("\n")
+
+    assert gap == f"[{len(HUGE) - len(head + tail):,} characters left out]" and budget.is_shortened_from(text, HUGE)
+
+
 def test_a_first_request_that_fits_stays_whole(pond):
     request = long("request", 20_000)
     parts, omitted = fitted(pond, [*exchange(0, prompt=request), *exchanges(100, start=1)], 10_000)

@@ -15,7 +15,7 @@ from . import media
 FILE_LEFT_OUT = "(A file was left out here.)"
 
 _DENSE = (string.ascii_uppercase + string.digits + string.punctuation).encode()
-_GAP = re.compile(r"\n\[[\d,]+ characters left out\]\n")
+_GAP = re.compile(r"\n\[(\d[\d,]{,19}) characters left out\]\n")
 _IN_A_WORD = string.ascii_letters + string.digits + "_-+/=."
 _LONGEST_WORD = 256
 _TOKENS_A_PART = 8
@@ -182,11 +182,15 @@ def _cut_input(params: dict[str, Any], excess: int) -> dict[str, Any]:
 
 def _cut(text: str, room: int) -> str:
     """The start and the end of a text, which is where a request or an error usually is."""
+    start, end, length = text, text, len(text)
+    if gap := _GAP.search(text):
+        start, end = text[: gap.start()], text[gap.end() :]
+        length = len(start) + int(gap[1].replace(",", "")) + len(end)
     half = len(text) * room // _tokens(text) // 2
     while True:
         # Half of a key or a password could not be found again, to be taken out.
-        head, tail = _whole_words(text[:half]), _whole_words(text[len(text) - half :][::-1])[::-1]
-        cut = f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
+        head, tail = _whole_words(start[:half]), _whole_words(end[max(len(end) - half, 0) :][::-1])[::-1]
+        cut = f"{head}\n[{length - len(head) - len(tail):,} characters left out]\n{tail}"
         if half <= 0 or _tokens(cut) <= room:
             return cut
         half = half * 19 // 20
