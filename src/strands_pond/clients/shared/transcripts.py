@@ -41,9 +41,13 @@ def import_lines(
     info: Info,
     noted: Callable[[Info, list[Json]], Info] | None = None,
     id_field: str = "",
+    tally: Tally | None = None,
 ) -> None:
-    """Add the lines that the stream lacks. `info` is for a new session, and `noted` updates it from the new lines."""
-    tally, earlier = Tally(stream, id_field), Counter[bytes]()
+    """Add the lines that the stream lacks. `info` is for a new session, and `noted` updates it from the new lines.
+
+    Files that go into one stream can share a `tally`.
+    """
+    tally, earlier = Tally(stream, id_field) if tally is None else tally, Counter[bytes]()
 
     def plan(run: list[Line], stamp: Stamp | None, view: View | None) -> Change | None:
         if view and codec.digest(stream) in view.head.info.deleted:
