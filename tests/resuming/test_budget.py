@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from examples.model_server import fault_in
 from strands_pond import InvalidInputError
-from strands_pond.clients.conversion import budget, turns
+from strands_pond.clients.conversion import budget, convert, turns
 from strands_pond.clients.shared.fields import IMAGE_TYPES
 from strands_pond.model import Message, Part
 
@@ -113,6 +113,22 @@ def test_what_is_shortened_again_has_one_gap_that_counts_it_all(pond):
     head, gap, tail = text.split("\n")
 
     assert gap == f"[{len(HUGE) - len(head + tail):,} characters left out]" and budget.is_shortened_from(text, HUGE)
+
+
+def test_each_part_names_the_message_that_it_came_from():
+    photo = Part("file", data=picture())
+    context = [
+        Message("user", [Part("text", HUGE), photo], id="asked"),
+        Message("assistant", [Part("tool_call", call_id=name) for name in "ab"], id="called"),
+        Message("tool", [Part("tool_result", HUGE, call_id="a")], id="returned"),
+    ]
+    kept, _ = convert(context, "Codex", IMAGE_TYPES, 9000)
+
+    assert [[part.origin for part in message.parts] for message in kept] == [
+        ["asked", "asked", ""],
+        ["called", "called"],
+        ["returned", ""],
+    ]
 
 
 def test_a_first_request_that_fits_stays_whole(pond):

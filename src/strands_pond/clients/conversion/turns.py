@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from ...log import clock, codec
 from ...model import Message, Part, Role
 from . import media, note
@@ -61,10 +63,10 @@ class _Mender:
         elif part.type == "tool_result":
             self._add_result(message, part)
         elif part.type == "file":
-            for file in self._taken([part], has_room=role == "user"):
+            for file in self._taken([part], message, has_room=role == "user"):
                 self._open(role, message).parts.append(file)
         elif part.text.strip():
-            self._open(role, message).parts.append(Part("text", codec.well_formed(part.text)))
+            self._open(role, message).parts.append(Part("text", codec.well_formed(part.text), origin=message.id))
 
     def finish(self) -> list[Message]:
         if self._due:
@@ -95,7 +97,9 @@ class _Mender:
         params = call.params if isinstance(call.params, dict) else {"input": call.params} if call.params else {}
         name = _UNSAFE.sub("_", call.name)[:_LONGEST_NAME] or "tool"
         turn = self._open("assistant", message)
-        turn.parts.append(Part("tool_call", call_id=call_id, name=name, params=codec.portable(params)))
+        turn.parts.append(
+            Part("tool_call", call_id=call_id, name=name, params=codec.portable(params), origin=message.id)
+        )
         result = Part("tool_result", NO_RESULT, call_id=call_id, name=name, is_failure=True)
         self._due.append(result)
         self._awaited[call.call_id].append(result)
@@ -109,17 +113,17 @@ class _Mender:
         result = next((part for part in awaited if any(part is due for due in self._due)), awaited[-1])
         awaited[:] = [part for part in awaited if part is not result]
         # A failure is text alone, to Anthropic's API and to opencode.
-        result.files = self._taken(given.files, has_room=not given.is_failure)
+        result.files = self._taken(given.files, message, has_room=not given.is_failure)
         result.text = codec.well_formed(given.text) if given.text.strip() else ONLY_FILES if given.files else NO_OUTPUT
-        result.is_failure = given.is_failure
+        result.is_failure, result.origin = given.is_failure, message.id
         if self._due:
             self._open("user", message)
 
-    def _taken(self, files: list[Part], has_room: bool) -> list[Part]:
+    def _taken(self, files: list[Part], source: Message, has_room: bool) -> list[Part]:
         """The files that the target can take in this place. The others are counted."""
         taken = [found for file in files if has_room and (found := media.acceptable(file, self._file_types))]
         self.omitted += Counter(file=len(files) - len(taken))
-        return taken
+        return [replace(file, origin=source.id) for file in taken]
 
     def _limit_files(self, turn: Message) -> None:
         room = {True: media.MAX_DOCUMENTS, False: media.MAX_IMAGES}

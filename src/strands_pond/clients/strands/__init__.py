@@ -46,9 +46,14 @@ class Strands(Client):
         return message
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
-        window, saved = agent.window_before(view, _stream(view, before.stream if before else agent_id), before)
+        stream = _stream(view, before.stream if before else agent_id)
+        window, saved = agent.window_before(view, stream, before)
         summary = [saved.summary] if saved and saved.summary and not saved.is_exact else []
-        return [to_message(message, for_model=True) for message in (*summary, *(placed.message for placed in window))]
+        messages = [to_message(message, for_model=True) for message in summary]
+        for placed in window:
+            messages.append(to_message(placed.message, for_model=True))
+            messages[-1].id = Record(stream, placed.position, b"").message_id
+        return messages
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match list(value.values()) if isinstance(value, dict) else None:
