@@ -38,6 +38,7 @@ class CodexDriver(Driver, Codex):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.minor = int(self.release.split(".")[1]) if self.release else CURRENT
+        self.records_usage = self.minor != _BARE
         self.is_paginated = self.minor == CURRENT
         self.model_name = _MODELS[0] if self.release else _SCRIPTING_MODEL
         self.is_taken_up = self.is_archived = False
@@ -183,6 +184,9 @@ class CodexDriver(Driver, Codex):
         with self._thread() as app:
             app.call("thread/compact/start", threadId=self.session_id)
             app.wait_for_turn(self.session_id)
+        if not self.is_paginated:
+            # No two releases agree on what is left after rolling back across a compaction.
+            self.turn_ids = []
 
     def compact_on_server(self):
         """Codex asks that only of a provider with this name. The address is still the scripted model's."""

@@ -77,7 +77,7 @@ def codex_said(role, text):
     ("last", "expected"),
     [
         (("event_msg", {"type": "thread_rolled_back", "num_turns": 1}), ["One", "1"]),
-        (("compacted", {"message": "Counted to 2."}), ["Counted to 2."]),
+        (("compacted", {"message": "Counted to 2."}), ["One", "Two", "Counted to 2."]),
     ],
 )
 def test_codex_rollback_and_older_compaction(pond, tmp_path, last, expected):

@@ -62,6 +62,14 @@ class Resumer(ABC):
         """Whether the client reads the start of this session from its parent's files."""
         return False
 
+    def is_blocked(self, view: View, cwd: str, in_place: bool) -> bool:
+        """Whether the client has this id somewhere other than in `files`, with another conversation."""
+        return False
+
+    def can_load(self, own: dict[Path, bytes], inherited: dict[Path, bytes]) -> bool:
+        """Whether the client could carry on in one of its own sessions, given its files and those of its parents."""
+        return True
+
     @abstractmethod
     def next_step(self, target: Target, paths: list[Path], url: str) -> str:
         """What the user runs next. `paths` are the files that were written, and `url` is the pond's."""

@@ -1,21 +1,27 @@
 """Codex. A rollout is one `{timestamp, type, payload}` a line."""
 
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
-from ...log import Record, View
+from ...log import INHERITED, MAIN, Info, Record, View
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
 from ..shared.redaction import Redaction
-from . import rollouts
+from .context import context
+from .copies import copies, identified
+from .headers import OPENING_LINES, described
+from .lines import SOURCE, line_in
+from .messages import Reader, read_line
+from .migration import unmarked_repeats
 from .resumer import CodexResumer
 from .server import CodexOnServer
 
 
 class Codex(Client):
-    source = rollouts.SOURCE
+    source = SOURCE
     name = "Codex"
-    revision = 1
+    revision = 2
     resumer = CodexResumer()
     on_server = CodexOnServer()
 
@@ -25,10 +31,28 @@ class Codex(Client):
         return CodexImporter
 
     def read(self, record: Record) -> Message | None:
-        return rollouts.read(record)
+        return read_line(line_in(record)) if isinstance(record.slot, int) else None
+
+    def reader(self, view: View) -> Callable[[Record], Message | None]:
+        return Reader(view)
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
-        return rollouts.context(view, before)
+        return context(view, before)
+
+    def describe(self, view: View) -> Info:
+        records = view.entries(MAIN, stop=OPENING_LINES)
+        # A session that `resume` made has its source's header, or one that says nothing new.
+        is_derived = bool(records and records[0].marks & INHERITED)
+        return view.head.info if is_derived else described(view.head.info, list(map(line_in, records)))
+
+    def repairs(self, view: View) -> list[Record]:
+        return unmarked_repeats(view)
+
+    def identified(self, view: View) -> Iterable[tuple[Record, str]]:
+        return identified(view)
+
+    def copies(self, view: View, held: Container[str]) -> list[Record]:
+        return copies(view, held)
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match value:

@@ -1,86 +1,173 @@
-"""Codex's rollouts, and the forks that continue them."""
+"""Importing Codex's rollouts. A thread's files are taken together, and a fork brings its parent."""
 
-import re
+from functools import cache, partial
 from pathlib import Path
 
 from ...errors import InvalidInputError
 from ...log import MAIN, REMOVED, Change, Info, Key, Record, View, clock
 from ...log.limits import check_id
-from ..importer import Importer
-from ..shared.fields import Json, obj, text
+from ..importer import Importer, Job
+from ..shared.fields import text
 from ..shared.projects import project_key
 from ..shared.stamps import micros
 from ..shared.transcripts import LineFile, import_lines
-from .resumer import home_folder
-from .rollouts import BASE, SOURCE, lines_of, shared_lines
-
-_FOLDERS = ("sessions", "archived_sessions")
-_FILE_NAME = re.compile(r"rollout-[\dT-]{19}-([\w-]+)\.jsonl(\.zst)?")
+from .copies import has_copy
+from .erased import length_of_copy, without_erased
+from .files import ARCHIVE, NAME_INDEX, SESSIONS, Catalogue, home_folder, home_of, ids_in, rollouts_in
+from .headers import described, header_in
+from .lines import SOURCE, Line, line_in, parse
+from .migration import RolloutTally
+from .names import Names
+from .threads import BASE, NAMES, Thread, name_record
 
 
 class CodexImporter(Importer):
     reads = "a Codex rollout"
 
+    def __init__(self, job: Job, given: Path) -> None:
+        super().__init__(job, given)
+        self._names = cache(partial(Names, job))
+        self._catalogues = cache(self._list)
+        self._tallies: dict[str, RolloutTally] = {}
+        """One for each thread that is being taken, for all of its files."""
+
     @staticmethod
     def usual_places() -> list[Path]:
-        return [home_folder() / name for name in _FOLDERS]
+        return [home_folder() / name for name in (SESSIONS, ARCHIVE)]
+
+    def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
+        home = home_of(folder) if folder == self.given else None
+        return [home / NAME_INDEX] if home and (home / NAME_INDEX).is_file() else []
+
+    def take(self, path: Path) -> bool:
+        if is_index := path.name == NAME_INDEX and path.is_file():
+            self._names(path).update_stored()
+        return is_index
 
     def take_lines(self, file: LineFile) -> bool:
-        job, path, meta = self.job, file.path, _meta(file)
-        if not meta and not (file.opening and _id_in_name(path)):
+        path, opening = file.path, [parse(line.entry) for line in file.opening]
+        header, named = header_in(opening), ids_in(path.name).thread
+        if not (opening and (named or (header.payload and not header.is_bare) or _is_bare_rollout(opening))):
             return False
-        if not (session_id := text(meta, "id") or _id_in_name(path)):
+        if not (thread_id := text(header.payload, "id") or named):
             raise InvalidInputError(f"{path}: its session_meta has no id.")
-        payloads = [meta, *(obj(line.entry, "payload") for line in file.opening)]
-        cwd = next(filter(None, (text(payload, "cwd") for payload in payloads)), None)
-        key = job.key(SOURCE, project_key(cwd or str(path.parent)), check_id(session_id, f"session id in {path}"))
-        info = Info(
-            SOURCE, micros(meta, "timestamp"), cwd=cwd, origin=text(obj(meta, "history_base"), "thread_id") or None
-        )
+        check_id(thread_id, f"session id in {path}")
+        if thread_id in self._tallies:
+            self._import(file, thread_id, opening)
+            return True
 
-        base = obj(meta, "history_base")
-        if (parent_id := text(base, "thread_id")) and parent_id != session_id:
-            if parent_file := _parent_file(path, parent_id):
-                job.take(parent_file)
-            job.flush()
-            if parent := job.find(SOURCE, parent_id):
-                self._inherit(path, key, info, parent, base)
-            elif not job.was_erased(parent_id):
-                file.problems.append(
-                    f"{path}:1: this is a fork of {parent_id}, which was not found. Import that, then this."
-                )
-        import_lines(job, file, key, MAIN, info)
+        # Only a paginated thread can have more files.
+        paths = self._catalogue(path).by_thread[thread_id] if header.ordinal is not None or header.base_id else []
+        self._tallies[thread_id] = RolloutTally()
+        try:
+            for earlier in paths[: paths.index(path)] if path in paths else ():
+                self.job.take(earlier)
+            self._import(file, thread_id, opening)
+            for later in paths:
+                self.job.take(later)
+        finally:
+            del self._tallies[thread_id]
         return True
 
-    def _inherit(self, path: Path, key: Key, info: Info, parent: Key, history_base: Json) -> None:
-        with self.job.read(parent) as view:
-            shared = shared_lines(lines_of(view, None) if view else [], history_base)
+    def _import(self, file: LineFile, thread_id: str, opening: list[Line]) -> None:
+        path, header = file.path, header_in(opening)
+        info = described(Info(SOURCE, micros(header.payload, "timestamp")), opening)
+        key = self.job.key(SOURCE, project_key(info.cwd or str(path.parent)), thread_id)
+        ids, home = ids_in(path.name), home_of(path)
+        is_later = ids.rollout != ids.thread or header.base_id == thread_id
+        if home and not (self.given.is_dir() and self.job.find(SOURCE, thread_id)):
+            info = self._names(home / NAME_INDEX).given_to(info, thread_id)
 
-        def plan(view: View | None) -> Change | None:
-            if view is None:
-                started = info.created_at or clock.now()
-                return Change(shared, info.but(created_at=started, parent=parent), started)
-            if not (lacking := shared[view.end(BASE) :]):
-                return None
+        ahead = [name_record(header, ids.rollout)] if ids.rollout != ids.thread else []
+        if header.base_id and is_later:
+            self._check_base(file, key, header)
+        elif header.base_id:
+            info, ahead = self._inherit(file, key, info, header)
+        if info.origin:
+            self._leave_out_erased(file, key, info, has_copy(header, opening))
+        if ahead or info.generated_title or header.is_bare:
+            size = sum(len(record.body) for record in ahead)
+            self.job.add(path, key, SOURCE, partial(_prepare, info, ahead), size)
+        import_lines(self.job, file, key, MAIN, info, tally=self._tallies[thread_id])
+
+    def _inherit(self, file: LineFile, key: Key, info: Info, header: Line) -> tuple[Info, list[Record]]:
+        """A fork's info, and the lines that it shares with its parent, unless the store has given it those."""
+        base_file = self._catalogue(file.path).by_rollout.get(header.base_id)
+        owner_id = ids_in(base_file.name).thread if base_file else header.base_id
+        info = info.but(origin=info.origin or owner_id)
+        with self.job.read(key) as view:
+            if view and (last := view.get(BASE, header.start - 1)) and line_in(last).ordinal == last.slot:
+                return info, []
+        for thread_id in dict.fromkeys([owner_id, info.origin or ""]):
+            self._take_thread(file.path, thread_id)
+        self.job.flush()
+        owner, parent = (self.job.find(SOURCE, thread_id or "") for thread_id in (owner_id, info.origin))
+        shared = []
+        if source := owner or parent:
+            with self.job.read(source) as view:
+                shared = Thread.of(view).shared_with(header) if view else []
+            info = info.but(parent=parent or owner)
+        if len(shared) < header.start and not self.job.erased_relatives(key, info):
+            lack = "is not whole" if source else "was not found"
+            file.problems.append(
+                f"{file.path}:1: this is a fork of {info.origin}, which {lack}. Import that, then this."
+            )
+        return info, shared
+
+    def _check_base(self, file: LineFile, key: Key, header: Line) -> None:
+        """Without the rollout that an edit went on from, it is not known which earlier turns still count."""
+        if header.base_id in self._catalogue(file.path).by_rollout or self.job.was_erased(key.session_id):
+            return
+        self.job.flush()
+        with self.job.read(key) as view:
+            thread = Thread.of(view) if view else Thread(key.session_id, [])
+        is_inherited = bool(thread.rollouts and header.start <= thread.rollouts[0].start)
+        if not is_inherited and header.base_id not in map(thread.name, thread.rollouts):
+            file.problems.append(
+                f"{file.path}:1: this goes on from rollout {header.base_id}, which was not found. "
+                "Import that, then this."
+            )
+
+    def _leave_out_erased(self, file: LineFile, key: Key, info: Info, is_copy: bool) -> None:
+        if not self.job.erased_relatives(key, info):
+            return
+        # The parent may be alive, and then holds the copy.
+        self._take_thread(file.path, info.origin or "")
+        self.job.flush()
+        if relatives := self.job.erased_relatives(key, info):
+            is_stored = self.job.find(SOURCE, key.session_id) is not None
+            copied = length_of_copy(file.path, relatives.still_held, is_stored) if is_copy else 1
+            file.lines = without_erased(file.lines, copied, relatives.still_held)
+
+    def _take_thread(self, near: Path, thread_id: str) -> None:
+        for path in self._catalogue(near).by_thread[thread_id]:
+            self.job.take(path)
+
+    def _catalogue(self, near: Path) -> Catalogue:
+        return self._catalogues(home_of(near))
+
+    def _list(self, home: Path | None) -> Catalogue:
+        if home:
+            return Catalogue(rollouts_in(home))
+        return Catalogue(self.given.rglob("rollout-*") if self.given.is_dir() else self.given.parent.glob("rollout-*"))
+
+
+def _is_bare_rollout(opening: list[Line]) -> bool:
+    return bool(header_in(opening[:1]).payload) and any(line.kind == "state" for line in opening)
+
+
+def _prepare(info: Info, records: list[Record], view: View | None) -> Change | None:
+    """Store what a rollout's own lines do not hold: its name, its id, or the history that it shares."""
+    if view is None:
+        started = info.created_at or clock.now()
+        return Change(records, info.but(created_at=started), started)
+    was = view.head.info
+    now = was.but(cwd=was.cwd or info.cwd, generated_title=info.generated_title or was.generated_title)
+    changed = [r for r in records if not (stored := view.get(r.stream, r.slot)) or stored.body != r.body]
+    if shared := [record for record in changed if record.stream != NAMES]:
+        now, changed = now.but(parent=info.parent, origin=info.origin, first_prompt=None), records
+        if shared[-1].position >= view.end(BASE):
             # The fork was imported first. Its own lines are written again, so that they follow the shared ones.
             own = view.entries(MAIN)
-            removals = [Record(MAIN, record.slot, REMOVED) for record in own]
-            adopted = view.head.info.but(parent=parent, first_prompt=None)
-            return Change(removals + lacking + own, adopted, view.head.updated_at)
-
-        self.job.add(path, key, SOURCE, plan, sum(len(record.body) for record in shared))
-
-
-def _meta(file: LineFile) -> Json:
-    return next((obj(line.entry, "payload") for line in file.opening if line.entry.get("type") == "session_meta"), {})
-
-
-def _id_in_name(path: Path) -> str:
-    return match[1] if (match := _FILE_NAME.fullmatch(path.name)) else ""
-
-
-def _parent_file(fork: Path, parent_id: str) -> Path | None:
-    """Beside the fork, or anywhere among the sessions of the same Codex folder."""
-    homes = [up.parent for up in fork.parents if up.name in _FOLDERS][:1]
-    places = [fork.parent.glob("rollout-*"), *((home / name).rglob("rollout-*") for home in homes for name in _FOLDERS)]
-    return next((path for place in places for path in place if _id_in_name(path) == parent_id), None)
+            changed = [*(Record(MAIN, record.slot, REMOVED) for record in own), *records, *own]
+    return Change(changed, now, view.head.updated_at) if changed or now != was else None

@@ -5,7 +5,8 @@ import re
 from ...log import MAIN, Record, codec
 from ..server import Imported, ServerLayout
 from ..shared.fields import as_object, obj, object_in, text
-from .rollouts import shared_lines
+from .lines import parse
+from .threads import Thread
 
 _TURNS = (
     "message",
@@ -39,7 +40,8 @@ class CodexOnServer(ServerLayout):
                 lines[int(number[1]) - 1] = raw.body
         own = [Record(MAIN, *line) for line in sorted(lines.items())]
 
-        base = obj(obj(as_object(codec.decode(header or b"{}")), "payload"), "history_base")
-        if not text(base, "thread_id") or not forks_left:
+        first = parse(as_object(codec.decode(header or b"{}")))
+        if first.base_id in ("", session_id) or not forks_left:
             return own
-        return shared_lines(self.records(imported, base["thread_id"], forks_left - 1), base) + own
+        parent_id = text(first.payload, "forked_from_id") or first.base_id
+        return Thread(parent_id, self.records(imported, parent_id, forks_left - 1)).shared_with(first) + own
