@@ -1,10 +1,11 @@
 """opencode, driven through its server as its own screen drives it."""
 
+import re
 import sqlite3
 from contextlib import closing
 from functools import cached_property
 
-from examples.model_server import HANG, Call
+from examples.model_server import HANG, Call, Item
 from tests.support.clients import Opencode
 
 from .driver import Driver
@@ -15,12 +16,18 @@ JSON_FILES = "opencode-ai@1.1.53"
 """One of the last releases that kept sessions in JSON files."""
 
 _CONVERSATION_TABLES = ("session", "message", "part", "session_v2", "session_message", "session_part")
+_QUOTED = re.compile(r"^\[([A-Za-z ]+)\]: ", re.MULTILINE)
+_SPEAKERS = {"Assistant": "assistant", "Assistant tool call": "call", "Tool result": "result", "Tool error": "result"}
 
 
 class OpencodeDriver(Driver, Opencode):
     releases = (None, VERSION_2, JSON_FILES)
     chosen = None
     """The model that the user switched to."""
+
+    @cached_property
+    def attached(self):
+        return {}
 
     @cached_property
     def server(self):
@@ -40,6 +47,14 @@ class OpencodeDriver(Driver, Opencode):
         self.session_id = self.session_id or self.server.create()
         self.server.prompt(prompt, **options)
 
+    def take_up(self, pond, session_id, **options):
+        resumed = super().take_up(pond, session_id, **options)
+        if self.is_version_2:
+            # Its import goes through this server, where it would otherwise leave one of its own running.
+            assert self.server
+        self.import_session(resumed)
+        return resumed
+
     def shell(self, command):
         return Call("shell" if self.is_version_2 else "bash", {"command": command, "description": "Run it"})
 
@@ -50,20 +65,32 @@ class OpencodeDriver(Driver, Opencode):
         return super().reply(conversation)
 
     def stored_text(self):
-        texts = [path.read_text().replace('": ', '":') for path in self.sessions.with_name("storage").rglob("*.json")]
-        if self.sessions.exists():
-            with closing(sqlite3.connect(f"{self.sessions.as_uri()}?mode=ro", uri=True)) as database:
+        texts = [path.read_text().replace('": ', '":') for path in self.sessions.rglob("*.json")]
+        if (path := self.sessions / "opencode.db").exists():
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
                 present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
                 for table in present.intersection(_CONVERSATION_TABLES):
                     texts += [str(value) for row in database.execute(f"SELECT * FROM {table}") for value in row]
         return "\n".join(texts)
+
+    def due_abroad(self, sent):
+        """Version 2 quotes the turns that a compaction kept. Another client is given the turns themselves."""
+        items = []
+        for item in sent:
+            summary, *quoted = _QUOTED.split(item.text) if "<recent-context>" in item.text else [item.text]
+            items.append(item._replace(text=summary))
+            for label, text in zip(quoted[::2], quoted[1::2], strict=True):
+                # It names an attachment there, and leaves out what is in it.
+                files = [path.read_text() for name, path in self.attached.items() if name in text]
+                items.append(Item(_SPEAKERS.get(label, "user"), " ".join([text, *files])))
+        return items
 
     def slash_command(self):
         self.server.command("fix", self.planned())
 
     def subtask_command(self):
         """A slash command that hands its text to a subagent."""
-        self.server.command("hand", self.planned())
+        self.server.command("hand", self.script.word("task"))
 
     def own_command(self):
         """A shell command that the user types after `!`."""
@@ -72,6 +99,7 @@ class OpencodeDriver(Driver, Opencode):
     def attach(self):
         path = self.cwd / f"{self.script.word('aside')}.md"
         path.write_text(self.script.word("file") + "\n")
+        self.attached[path.name] = path
         self.send(self.planned(), files=[(path, "text/plain")])
 
     def subagent(self):

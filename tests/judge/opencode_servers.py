@@ -2,10 +2,9 @@
 
 import subprocess
 import time
+from contextlib import suppress
 
 import httpx
-
-from tests.support.programs import free_port
 
 
 class Server:
@@ -13,22 +12,24 @@ class Server:
 
     def __init__(self, client):
         self.client = client
-        port = free_port()
+        port = client.service["port"]
         self._process = subprocess.Popen(
-            [client.program, "serve", "--hostname", "127.0.0.1", "--port", str(port)],
+            [client.program, "serve", *(["--service"] if client.is_version_2 else ["--port", str(port)])],
             cwd=client.cwd,
             env={**client.environment, "OPENCODE_SERVER_PASSWORD": "dummy"},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        assert any(b"listening" in line for line in self._process.stdout), "opencode did not start"
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("opencode", "dummy"), timeout=120)
+        while not self._is_ready():
+            assert self._process.poll() is None, "opencode did not start"
+            time.sleep(0.05)
 
     def close(self):
         self._http.close()
         self._process.terminate()
-        self._process.communicate()
+        self._process.wait()
 
     def call(self, method, path, **body):
         path = path.format(session=self.client.session_id)
@@ -37,8 +38,15 @@ class Server:
         assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
         return response.json() if response.content else None
 
+    def _is_ready(self):
+        with suppress(httpx.TransportError):
+            return self._http.get(self.health, timeout=2).is_success
+        return False
+
 
 class Version1(Server):
+    health = "/global/health"
+
     def create(self):
         return self.call("POST", "/session")["id"]
 
@@ -89,6 +97,8 @@ class Version1(Server):
 
 
 class Version2(Server):
+    health = "/api/info"
+
     def create(self):
         return self.call("POST", "/api/session", location={"directory": str(self.client.cwd)})["data"]["id"]
 

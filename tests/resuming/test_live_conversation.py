@@ -5,7 +5,7 @@ import json
 import pytest
 
 from strands_pond import InvalidInputError
-from strands_pond.clients.opencode.messages import CLEARED
+from strands_pond.clients.opencode.version1 import CLEARED
 
 from ..support.stores import TRANSCRIPTS
 from .sources import CLAUDE, CODEX, OPENCODE, import_lines, spoken

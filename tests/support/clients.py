@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -19,7 +20,7 @@ from strands_pond import PondSessionManager
 from strands_pond.claude import PondSessionStore
 
 from .agents import agent_on, repository_manager
-from .programs import bare_environment, require
+from .programs import bare_environment, free_port, require
 
 
 class Client:
@@ -132,7 +133,7 @@ class Opencode(Client):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.use(self.release)
-        self.sessions = self.home / ".local" / "share" / "opencode" / "opencode.db"
+        self.sessions = self.home / ".local" / "share" / "opencode"
         abilities = {"modalities": {"input": ["text", "image"], "output": ["text"]}}
         provider = {
             "npm": "@ai-sdk/openai-compatible",
@@ -153,19 +154,36 @@ class Opencode(Client):
         self.environment.update({f"OPENCODE_DISABLE_{switch}": "1" for switch in switches})
         # It installs its plugin package on first start, unless npm is kept off the network.
         self.environment.update(OPENCODE_CONFIG_CONTENT=json.dumps(settings), npm_config_offline="true")
+        # Version 2's commands talk to a server, which would otherwise be on the one port for every home.
+        self.service = {"port": free_port(), "password": "dummy"}
+        (folder := self.home / ".config" / "opencode").mkdir(parents=True, exist_ok=True)
+        (folder / "service.json").write_text(json.dumps(self.service))
 
     def use(self, release):
         """Make this release the installed one."""
         self.release, self.program = release, require("opencode", release)
         self.is_version_2 = bool(release) and release.startswith("@opencode/cli")
-        self.environment["PATH"] = os.pathsep.join([str(Path(self.program).parent), os.environ["PATH"]])
+        self.environment["PATH"] = os.pathsep.join([str(Path(self.program).parent), self.environment["PATH"]])
+
+    def resume(self, pond, session_id, **options):
+        with mock.patch.dict(os.environ, self.environment, clear=True):
+            return super().resume(pond, session_id, **options)
 
     def ask(self, prompt, *options):
-        return self.run(self.program, "run", "--pure", "--model", "mock/scripted", *options, prompt)
+        return self.run(self.program, "run", *options, prompt)
+
+    def import_session(self, resumed):
+        """Run the printed command, up to where it opens opencode's screen. Returns that step's options."""
+        importing, _, opening = resumed.next.rpartition(" && opencode ")
+        self.run("sh", "-c", importing)
+        return shlex.split(opening)
 
     def say(self, pond, resumed, prompt):
-        self.run(self.program, "import", "--pure", *resumed.paths)
-        self.ask(prompt, "--session", resumed.session_id)
+        try:
+            self.ask(prompt, *self.import_session(resumed))
+        finally:
+            if self.is_version_2:
+                self.run(self.program, "service", "stop")
 
 
 class Strands(Client):

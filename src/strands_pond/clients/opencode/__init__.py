@@ -1,21 +1,22 @@
-"""opencode. A session is kept in the shape of its export: its `info`, and one `{info, parts}` a message."""
+"""opencode. A session is kept in the shape of its export: its `info`, and one entry a message."""
 
+from collections.abc import Container, Iterable
 from typing import Any
 
-from ...log import Record, View
+from ...log import MAIN, Info, Record, View
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import as_object, text
+from ..shared.fields import as_object, object_in, text
 from ..shared.redaction import Redaction
-from . import messages
+from . import entries, forks, merging
 from .resumer import OpencodeResumer
 
 
 class Opencode(Client):
-    source = messages.SOURCE
+    source = entries.SOURCE
     name = "opencode"
-    revision = 1
+    revision = 2
     resumer = OpencodeResumer()
 
     def importer(self) -> type[Importer]:
@@ -24,10 +25,24 @@ class Opencode(Client):
         return OpencodeImporter
 
     def read(self, record: Record) -> Message | None:
-        return messages.read(record)
+        return entries.read(object_in(record)) if isinstance(record.slot, int) else None
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
-        return messages.context(view, before)
+        return entries.context(entries.standing(view, before))
+
+    def describe(self, view: View) -> Info:
+        session, info = entries.session_in(view), view.head.info
+        info = info.but(cwd=info.cwd or entries.folder_of(session))
+        return forks.with_family(info, session, map(object_in, view.entries(MAIN)))
+
+    def repairs(self, view: View) -> list[Record]:
+        return merging.doubles(view)
+
+    def identified(self, view: View) -> Iterable[tuple[Record, str]]:
+        return forks.identified(view)
+
+    def copies(self, view: View, held: Container[str]) -> list[Record]:
+        return forks.copies(view, held)
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match value:

@@ -1,56 +1,95 @@
-"""Reading opencode's database as the exports that it would give, without changing it or the files beside it."""
+"""Going through opencode's database, without changing it or the files beside it."""
 
 import os
-from collections import defaultdict
-from contextlib import closing
+import re
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import apsw
 
 from ...errors import InvalidInputError
-from ...log import codec
 from ...log.limits import MAX_RECORD_BYTES
 from ..importer import Job
-from ..shared.fields import Json, as_object
 from ..shared.stamps import stamp_of
 from .exports import import_export
+from .rows import SessionReader
+
+_CONTENTS = {"session": ("message", "part"), "session_v2": ("session_message", "session_part")}
+"""Each table of sessions, with the tables of their messages and parts. An upgraded database has both."""
 
 # The same file holds the user's credentials. These are the only tables that the connection may read.
-_TABLES = ("session", "message", "part")
-
-_JSON_COLUMNS = ("model", "permission", "revert", "metadata", "summary_diffs")
-_NESTED_COLUMNS = ("time_", "tokens_", "summary_", "share_")
-"""In an export, `tokens_cache_read` is `tokens.cache.read`."""
+_TABLES = {*_CONTENTS, *(table for tables in _CONTENTS.values() for table in tables), "blob", "sqlite_master"}
+_LATER_TABLE = re.compile(r"(session|message|part|session_message|session_part)_v\d+")
 
 # A session's own time does not move while a reply is streamed into its parts.
-_STAMPS = """
-    SELECT rowid, CAST(id AS BLOB), CAST(time_updated AS INTEGER),
-        (SELECT count(*) + coalesce(sum(time_updated % 4294967296), 0) FROM message WHERE session_id = session.id),
-        (SELECT count(*) + coalesce(sum(time_updated % 4294967296), 0) FROM part WHERE session_id = session.id)
-    FROM session ORDER BY time_created
-"""
-_PARTS = """
-    SELECT CAST(id AS TEXT), CAST(message_id AS TEXT), CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id
-"""
-_MESSAGES = "SELECT CAST(id AS TEXT), CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY time_created, id"
+_CHANGES = "(SELECT count(*) + coalesce(sum(time_updated % 4294967296), 0) FROM {} WHERE session_id = own.id)"
 
 
 def import_database(job: Job, path: Path) -> None:
     try:
         with closing(_connect(path.resolve())) as database, database:
-            sessions: list[Any] = database.execute(_STAMPS).fetchall()
-            for row_id, session_id, *numbers in sessions:
-                if job.is_unchanged(stamp := stamp_of((path, session_id), *numbers)):
-                    continue
-                reader = _SessionReader(database, path)
-                try:
-                    import_export(job, path, reader.export(row_id), None if reader.problems else stamp)
-                except (InvalidInputError, UnicodeError) as error:
-                    reader.problems.append(f"{path}: session {row_id}: {error}")
-                job.problems += reader.problems
+            tables = _tables(database)
+            if not tables & _CONTENTS.keys():
+                raise InvalidInputError(f"{path}: cannot be read as opencode's database: it has no table of sessions.")
+            for table, contents in _layout(tables).items():
+                _import_sessions(job, path, database, table, contents)
+            job.problems += [f"{path}: {problem}" for problem in _unread(database, tables)]
     except (apsw.Error, UnicodeError) as error:
         raise InvalidInputError(f"{path}: cannot be read as opencode's database: {error}") from error
+
+
+def message_ids(path: Path, session_id: str, version: int) -> set[str]:
+    """Those that this version of opencode has in a session. There are none if its database cannot be read."""
+    query = f"SELECT CAST(id AS TEXT) FROM {'message' if version == 1 else 'session_message'} WHERE session_id = ?"
+    with suppress(apsw.Error, UnicodeError), closing(_connect(path.resolve())) as database:
+        return {str(message_id) for (message_id,) in database.execute(query, (session_id,))}
+    return set()
+
+
+def _tables(database: apsw.Connection) -> set[str]:
+    return {str(name) for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")}
+
+
+def _layout(tables: set[str]) -> dict[str, list[str]]:
+    # Previews of opencode 2 kept their sessions under the old name.
+    is_preview = "session_message" in tables and not tables & {"message", "session_v2"}
+    layout = {"session": _CONTENTS["session_v2"]} if is_preview else _CONTENTS
+    # Only later releases of opencode 2 have `session_part`.
+    absent = {"session_part"} - tables
+    return {table: [name for name in names if name not in absent] for table, names in layout.items() if table in tables}
+
+
+def _import_sessions(job: Job, path: Path, database: apsw.Connection, table: str, contents: list[str]) -> None:
+    changes = ", ".join(map(_CHANGES.format, contents))
+    query = f"SELECT rowid, CAST(id AS BLOB), CAST(time_updated AS INTEGER), {changes} FROM {table} AS own"
+    sessions: list[Any] = database.execute(f"{query} ORDER BY time_created").fetchall()
+    reader = SessionReader(database, path, table, contents)
+    for row_id, session_id, *numbers in sessions:
+        if job.is_unchanged(stamp := stamp_of((path, table, session_id), *numbers)):
+            continue
+        reader.problems = []
+        try:
+            export = reader.export(row_id)
+            import_export(job, path, export, None if reader.problems else stamp)
+        except (InvalidInputError, UnicodeError) as error:
+            reader.problems.append(f"{path}: session {row_id}: {error}")
+        job.problems += reader.problems
+
+
+def _unread(database: apsw.Connection, tables: set[str]) -> list[str]:
+    """Conversation that the database holds, and that no session has led to."""
+    problems = [
+        f"its table {table} is of a later opencode, and was not read. Upgrade strands-pond."
+        for table in sorted(tables - _TABLES)
+        if _LATER_TABLE.fullmatch(table)
+    ]
+    sessions = " UNION ".join(f"SELECT id FROM {table} WHERE id NOT NULL" for table in tables & _CONTENTS.keys())
+    for table in sorted(tables & {"message", "session_message"}):
+        query = f"SELECT count(*) FROM (SELECT DISTINCT session_id FROM {table}) WHERE session_id NOT IN ({sessions})"
+        if strays := database.execute(query).get:
+            problems.append(f"its table {table} has messages of {strays} sessions that are not there.")
+    return problems
 
 
 def _connect(path: Path) -> apsw.Connection:
@@ -72,48 +111,3 @@ def _connect(path: Path) -> apsw.Connection:
 
 def _only_conversations(action: int, table: str | None, *_: str | None) -> int:
     return apsw.SQLITE_DENY if action == apsw.SQLITE_READ and table not in _TABLES else apsw.SQLITE_OK
-
-
-class _SessionReader:
-    def __init__(self, database: apsw.Connection, path: Path) -> None:
-        self._database = database
-        self._path = path
-        self.problems: list[str] = []
-
-    def export(self, row_id: int) -> Json:
-        info = self._info(row_id)
-        owner = info.get("id")
-        parts = defaultdict(list)
-        for part_id, message_id, data in self._database.execute(_PARTS, (owner,)):
-            if part := as_object(self._parsed(data, part_id)):
-                parts[message_id].append({**part, "id": part_id, "sessionID": owner, "messageID": message_id})
-        messages = [
-            {"info": {**fields, "id": message_id, "sessionID": owner}, "parts": parts[message_id]}
-            for message_id, data in self._database.execute(_MESSAGES, (owner,))
-            if (fields := as_object(self._parsed(data, message_id)))
-        ]
-        return {"info": info, "messages": messages}
-
-    def _info(self, row_id: int) -> Json:
-        names = [name for _, name, *_ in self._database.execute("PRAGMA table_info(session)") if name.isidentifier()]
-        # Text is read as bytes, because a title that was cut through an emoji is not valid UTF-8.
-        columns = ", ".join(f"iif(typeof([{name}]) = 'text', CAST([{name}] AS BLOB), [{name}])" for name in names)
-        (row,) = self._database.execute(f"SELECT {columns} FROM session WHERE rowid = ?", (row_id,))
-        info: Json = {}
-        for name, value in zip(names, row, strict=True):
-            if isinstance(value, bytes):
-                value = self._parsed(value, f"session {row_id}") if name in _JSON_COLUMNS else codec.to_text(value)
-            if value is not None:
-                *outer, field = name.split("_") if name.startswith(_NESTED_COLUMNS) else [name.replace("_id", "ID")]
-                holder = info
-                for step in outer:
-                    holder = as_object(holder.setdefault(step, {}))
-                holder[field] = value
-        return info
-
-    def _parsed(self, data: bytes | None, row: str) -> Any:
-        try:
-            return codec.parse_input(data or b"")
-        except InvalidInputError as error:
-            self.problems.append(f"{self._path}:{row}: {error}")
-            return None

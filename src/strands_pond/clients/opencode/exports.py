@@ -1,18 +1,19 @@
-"""opencode's exports."""
+"""Importing an export of either version. opencode's database and folders are read as the exports they would give."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...log import MAIN, Change, Info, Record, View, clock, codec, value_of
+from ...log import MAIN, Change, Info, Record, View, clock, codec
 from ...log.limits import check_id
 from ..importer import Job
-from ..shared.fields import Json, as_object, obj, object_in, objects, text
+from ..shared.fields import Json, as_object, obj, text
 from ..shared.lines import read_whole
 from ..shared.projects import project_key
 from ..shared.stamps import Stamp, file_stamp, micros, stamped
-from .messages import INFO, SOURCE
+from . import forks
+from .entries import INFO, SOURCE, folder_of, session_in
+from .merging import Merge
 
 _OPENING = re.compile(rb'"(?:id|sessionID)"\s*:\s*"ses_')
 _OPENING_BYTES = 64 * 1024
@@ -33,27 +34,26 @@ def import_file(job: Job, path: Path) -> bool:
 
 
 def import_export(job: Job, path: Path, export: Json, stamp: Stamp | None) -> None:
-    session = export["info"]
-    cwd = text(session, "directory") or None
+    """`stamp` is None if some of the session could not be read."""
+    session, given = export["info"], export["messages"]
+    cwd = folder_of(session)
     key = job.key(SOURCE, project_key(cwd or str(path.parent)), check_id(session.get("id"), "session id"))
-    created = micros(obj(session, "time"), "created") or clock.now()
-    updated = micros(obj(session, "time"), "updated")
-    origin = text(session, "parentID") or None
-    messages = [(message, codec.encode(message, "A message")) for message in objects(export, "messages")]
+    born = micros(obj(session, "time"), "created")
+    new = forks.with_family(Info(SOURCE, born or clock.now(), cwd=cwd), session, map(as_object, given))
+    if born and (erased := job.erased_relatives(key, new)):
+        session, given = forks.without_erased(session, given, new, erased.still_held)
+    messages = [(message, codec.encode(message, "A message")) for message in given]
 
     def plan(view: View | None) -> Change | None:
-        info = view.head.info if view else Info(SOURCE, created, cwd=cwd, origin=origin, subagent=bool(origin))
-        old = as_object(value_of(view, MAIN, INFO)) if view else {}
-        # An export that is older than what is stored adds what is missing, and changes nothing.
-        is_current = view is None or updated >= micros(obj(old, "time"), "updated")
-        records = list(_changed(view, messages, is_current))
-        title = text(session, "title")
-        is_renamed = title != old.get("title")
-        if is_current and old != session and (records or is_renamed):
+        info = forks.with_family(view.head.info, session, map(as_object, export["messages"])) if view else new
+        old = session_in(view)
+        is_current = _age(session) >= _age(old)
+        records = Merge(view, is_current).records(messages, is_whole=stamp is not None)
+        if is_current and old != session and (records or not view or _outline(old) != _outline(session)):
             records.append(Record(MAIN, INFO, codec.encode(session)))
-            if is_renamed and not title.startswith(_PLACEHOLDER_TITLES):
-                info = info.but(title=title or None)
-        before = view.head.updated_at if view else created
+            info = _retitled(info, old, session).but(cwd=cwd or info.cwd)
+        before = view.head.updated_at if view else info.created_at
+        updated = micros(obj(session, "time"), "updated")
         return Change(records, stamped(info, stamp), max(before, updated) if records else before)
 
     job.add(path, key, SOURCE, plan, sum(len(body) for _, body in messages))
@@ -63,27 +63,17 @@ def _is_export(document: Any) -> bool:
     return bool(text(obj(as_object(document), "info"), "id")) and isinstance(document.get("messages"), list)
 
 
-def _changed(view: View | None, messages: list[tuple[Json, bytes]], may_replace: bool) -> Iterator[Record]:
-    """opencode fills a message in as it goes, so one that was imported half done is superseded."""
-    known = {}
-    for record in view.entries(MAIN) if view else ():
-        stored = object_in(record)
-        known[_identity(stored)] = (record, stored)
-    end = view.end(MAIN) if view else 0
-    for message, body in {_identity(message): (message, body) for message, body in messages}.values():
-        if _identity(message) not in known:
-            yield Record(MAIN, end, body)
-            end += 1
-            continue
-        record, stored = known[_identity(message)]
-        is_stale = _is_complete(stored) and not _is_complete(message)
-        if may_replace and not is_stale and codec.fingerprint(stored) != codec.fingerprint(message):
-            yield Record(MAIN, record.slot, body, record.marks)
+def _age(session: Json) -> tuple[int, bool]:
+    """An upgrade leaves the time as it is. Until the session goes on, the original is the fuller of the two."""
+    return micros(obj(session, "time"), "updated"), bool(session) and "location" not in session
 
 
-def _identity(message: Json) -> str | bytes:
-    return text(obj(message, "info"), "id") or codec.fingerprint(message)
+def _outline(session: Json) -> tuple[Any, ...]:
+    """What a user can change without adding a message."""
+    return session.get("title"), session.get("revert"), folder_of(session)
 
 
-def _is_complete(message: Json) -> bool:
-    return "completed" in obj(obj(message, "info"), "time")
+def _retitled(info: Info, old: Json, session: Json) -> Info:
+    title = text(session, "title")
+    is_renamed = title != text(old, "title") and not title.startswith(_PLACEHOLDER_TITLES)
+    return info.but(title=title or None) if is_renamed else info

@@ -1,10 +1,10 @@
-"""Finding opencode's exports and databases."""
+"""Finding opencode's exports, databases and folders."""
 
-import os
 from pathlib import Path
 
 from ..importer import Importer
 from ..shared import lines
+from . import installed, storage
 from .database import import_database
 from .exports import import_file
 
@@ -16,8 +16,17 @@ class OpencodeImporter(Importer):
 
     @staticmethod
     def usual_places() -> list[Path]:
-        folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "opencode"
-        return sorted(folder.glob("opencode*.db"))
+        folder = installed.data_folder()
+        # Later releases keep other things in `storage`.
+        old = [folder / "storage"] if (folder / "storage" / "message").is_dir() else []
+        return [*old, *sorted({*folder.glob("opencode*.db"), installed.database()})]
+
+    def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
+        if "message" in subfolders and any(folder.glob("message/ses_*")):
+            # They are read with their sessions.
+            subfolders[:] = [name for name in subfolders if name not in ("message", "part")]
+            self.job.problems += [f"{stray}: its session has no file." for stray in storage.strays(folder)]
+        return []
 
     def take(self, path: Path) -> bool:
         is_named = path == self.given
@@ -25,4 +34,7 @@ class OpencodeImporter(Importer):
             import_database(self.job, path)
             return True
         may_be_export = path.suffix == ".json" or (is_named and not path.name.endswith(lines.SUFFIXES))
+        if storage.is_session_file(path) and (path.parents[2] / "message").is_dir():
+            storage.import_session(self.job, path)
+            return True
         return may_be_export and import_file(self.job, path)

@@ -1,19 +1,24 @@
-"""Writing a session for opencode, as a file for `opencode import`."""
+"""Writing a session as a file that the installed opencode can import."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
-from ...log import MAIN, Record, View, clock, codec, value_of
-from ...model import Message, Part
+from ...errors import InvalidInputError
+from ...log import MAIN, Record, View, clock, codec
+from ...model import Message
+from ..conversion.note import is_note
+from ..conversion.turns import mend
 from ..resumer import Resumer, Target
-from ..shared.fields import IMAGE_TYPES, Json, as_object, obj, objects, text, to_url
+from ..shared.fields import IMAGE_TYPES, Json, as_object, obj, objects, text
+from ..shared.lines import read_whole
 from ..shared.shell import in_folder
-from .messages import INFO, standing
+from . import entries, installed, writing
+from .entries import INFO, fields_of, id_of, session_in, standing, version_in
 
-_MODEL = {"providerID": "strands-pond", "modelID": "resumed"}
+_IMPORT_COMMANDS = {1: ["opencode", "import"], 2: ["opencode", "session", "import"]}
 
 
 class OpencodeResumer(Resumer):
@@ -25,87 +30,133 @@ class OpencodeResumer(Resumer):
         return f"ses_{codec.digest(seed)[:26]}"
 
     def write(self, turns: list[Message], target: Target) -> list[Record]:
-        results = {part.call_id: part for turn in turns for part in turn.parts if part.type == "tool_result"}
-        messages: list[Json] = []
-        prompt_id = ""
-        for turn in turns:
-            assert turn.created_at is not None
-            at = clock.to_micros(turn.created_at) // 1000
-            if not (parts := [_part(part, results, at) for part in turn.parts if part.type != "tool_result"]):
-                continue
-            info: Json = {"id": str(len(messages)), "role": turn.role, "time": {"created": at}, "agent": "build"}
-            if turn.role == "user":
-                prompt_id = info["id"]
-                info["model"] = _MODEL
-            else:
-                info.update(_MODEL, parentID=prompt_id, mode="build", path={"cwd": target.cwd, "root": "/"}, cost=0)
-                info["tokens"] = {"input": 0, "output": 0, "reasoning": 0, "cache": {"read": 0, "write": 0}}
-                info["time"]["completed"] = at
-                info["finish"] = "tool-calls" if any(part["type"] == "tool" for part in parts) else "stop"
-            messages.append({"info": info, "parts": parts})
-        now = clock.now() // 1000
-        session = {
-            "slug": "resumed",
-            "title": target.title or "Resumed session",
-            "version": "0.0.0",
-            "directory": target.cwd,
-            "time": {"created": now, "updated": now},
-        }
-        return _with_new_ids(codec.portable(session), codec.portable(messages), target.session_id)
+        version = installed.version() or 1
+        session = codec.portable({"title": target.title or "Resumed session"})
+        return _new_session(version, session, writing.messages_for(version, turns, target.cwd), target)
 
     def branch(self, view: View, before: Record | None, target: Target) -> list[Record]:
-        # The branch is no one's subagent, has nothing to undo, and has not been shared.
-        session = as_object(value_of(view, MAIN, INFO))
-        session = {name: value for name, value in session.items() if name not in ("parentID", "revert", "share")}
-        return _with_new_ids({**session, "directory": target.cwd}, standing(view, before), target.session_id)
+        # The branch is no one's subagent or fork, has nothing to undo, and has not been shared.
+        session = _without(session_in(view), "parentID", "fork", "revert", "share")
+        messages = list(standing(view, before).values())
+        return _new_session(version_in(messages), session, messages, target)
 
     def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
         session_id = view.head.key.session_id
-        export = {"info": value_of(view, MAIN, INFO), "messages": [codec.decode(r.body) for r in view.entries(MAIN)]}
-        folder = folder or platformdirs.user_data_path("strands-pond") / "opencode"
-        return {folder / f"{session_id}.json": codec.to_line(codec.encode(export))}
+        version, session, messages = self._export(view, cwd)
+        if version == 1:
+            _make_importable(messages)
+            _name_a_model(session, messages, cwd)
+        elif (model := _model_name(session)) and installed.lacks(model, cwd):
+            # Given none, opencode 2 chooses for itself.
+            del session["model"]
+        content = codec.to_line(codec.encode({"info": session, "messages": messages}))
+        path = (folder or platformdirs.user_data_path("strands-pond") / "opencode") / f"{session_id}.json"
+        if _is_other_export(path, session_id, content):
+            path = path.with_stem(f"{session_id}-{codec.digest(content)[:8]}")
+        return {path: content}
+
+    def is_blocked(self, view: View, cwd: str, in_place: bool) -> bool:
+        """opencode's import does not replace a session that it has, which may lack turns or have others."""
+        from .database import message_ids
+
+        version, _, messages = self._export(view, cwd)
+        if not (there := message_ids(installed.database(), view.head.key.session_id, version)):
+            return False
+        if not in_place:
+            return not there <= set(map(id_of, messages))
+        # An upgraded database has the session under the ids that it had before.
+        return not any(id_of(last) in there for last in (*messages[-1:], *list(standing(view, None).values())[-1:]))
 
     def next_step(self, target: Target, paths: list[Path], url: str) -> str:
-        return in_folder(
-            target.cwd, ["opencode", "import", *map(str, paths)], ["opencode", "--session", target.session_id]
-        )
+        version = installed.version() or (version_in(objects(_read_export(paths[0]), "messages")) if paths else 1)
+        importing = [*_IMPORT_COMMANDS[version], *map(str, paths)]
+        return in_folder(target.cwd, importing, ["opencode", "--session", target.session_id])
+
+    def _export(self, view: View, cwd: str) -> tuple[int, Json, list[Json]]:
+        """The session for the version that is installed. Neither can import the other's."""
+        session_id = view.head.key.session_id
+        session, live = _without(session_in(view), "revert"), standing(view, None)
+        messages = list(live.values())
+        own = version_in(messages)
+        version = installed.version() or own
+        if version != own:
+            messages = writing.messages_for(version, self._turns(entries.context(live)), cwd)
+            writing.give_new_ids(messages, session_id, session_id + codec.to_json(messages))
+            session = {name: session[name] for name in ("id", "title", "time", "model") if name in session}
+        return version, _completed(version, session, cwd), messages
+
+    def _turns(self, context: list[Message]) -> list[Message]:
+        turns, _ = mend(context, self.file_types)
+        # A session that came from another client still did.
+        for turn in turns[:1]:
+            turn.parts += [part for message in context for part in message.parts if is_note(part)]
+        return turns
 
 
-def _with_new_ids(session: Json, messages: list[Json], session_id: str) -> list[Record]:
-    """opencode's ids are global, and sort by age. These are new, and sort before any that it will make."""
-    tail = codec.digest(session_id)[:14]
-    renamed = {text(obj(message, "info"), "id"): f"msg_{number:012x}{tail}" for number, message in enumerate(messages)}
-    records = [Record(MAIN, INFO, codec.encode({**session, "id": session_id}))]
-    for number, message in enumerate(messages):
-        info = obj(message, "info")
-        info.update(id=f"msg_{number:012x}{tail}", sessionID=session_id)
-        for index, part in enumerate(objects(message, "parts")):
-            for depth, holder in enumerate([part, *objects(obj(part, "state"), "attachments")]):
-                holder.update(
-                    id=f"prt_{number:06x}{index:04x}{depth:02x}{tail}", sessionID=session_id, messageID=info["id"]
-                )
-            _rename(part, "tail_start_id", renamed)
-        _rename(info, "parentID", renamed)
-        records.append(Record(MAIN, number, codec.encode(message)))
-    return records
+def _without(session: Json, *names: str) -> Json:
+    return {name: value for name, value in session.items() if name not in names}
 
 
-def _rename(holder: Json, name: str, renamed: dict[str, str]) -> None:
-    if name in holder and text(holder, name) in renamed:
-        holder[name] = renamed[text(holder, name)]
+def _new_session(version: int, session: Json, messages: list[Json], target: Target) -> list[Record]:
+    now = clock.now() // 1000
+    session = _without(session, "directory", "location")
+    session.update(id=target.session_id, time={"created": now, "updated": now})
+    writing.give_new_ids(messages, target.session_id, target.session_id)
+    records = [Record(MAIN, number, codec.encode(message)) for number, message in enumerate(messages)]
+    return [Record(MAIN, INFO, codec.encode(_completed(version, session, target.cwd))), *records]
 
 
-def _part(part: Part, results: dict[str, Part], at: int) -> dict[str, Any]:
-    if part.type == "file":
-        return {"type": "file", "mime": part.media_type, "url": to_url(part), "filename": part.name or "file"}
-    if part.type != "tool_call":
-        return {"type": "text", "text": part.text}
-    result = results[part.call_id]
-    state: Json = {"input": part.params, "time": {"start": at, "end": at}}
-    if result.is_failure:
-        state.update(status="error", error=result.text)
+def _completed(version: int, session: Json, cwd: str) -> Json:
+    """A session's `info`, with all that this version's import requires."""
+    if version == 1:
+        return {"slug": "resumed", "title": "Resumed session", "version": "0.0.0", "directory": cwd} | session
+    required = {"projectID": "global", "cost": 0, "tokens": writing.no_tokens(), "location": {"directory": cwd}}
+    # It refuses a subagent whose parent it lacks.
+    return required | _without(session, "parentID")
+
+
+def _make_importable(messages: list[Json]) -> None:
+    """Add the fields that opencode 1 has come to require since it first wrote sessions."""
+    prompt_id = ""
+    for info in map(fields_of, messages):
+        info.setdefault("agent", text(info, "mode") or "build")
+        if info.get("role") == "user":
+            prompt_id = text(info, "id")
+            info.setdefault("model", {"providerID": writing.PROVIDER, "modelID": writing.MODEL})
+        else:
+            info.setdefault("mode", info["agent"])
+            info.setdefault("parentID", prompt_id)
+
+
+def _name_a_model(session: Json, messages: list[Json], cwd: str) -> None:
+    """opencode 1 goes on with the session's model, or in older releases the last prompt's, and never its default."""
+    prompt = next((info for info in map(fields_of, reversed(messages)) if info.get("role") == "user"), {})
+    own = _model_name(session) or _model_name(prompt)
+    if own and not own.startswith(f"{writing.PROVIDER}/"):
+        # A conversation that has a model goes to another only if the user chose that.
+        model = installed.chosen_model(cwd) if installed.lacks(own, cwd) else None
     else:
-        state.update(status="completed", output=result.text, title=part.name, metadata={})
-        if result.files:
-            state["attachments"] = [_part(file, results, at) for file in result.files]
-    return {"type": "tool", "tool": part.name, "callID": part.call_id, "state": state}
+        model = installed.chosen_model(cwd) or installed.any_model(cwd)
+    if model:
+        provider, _, name = model.partition("/")
+        if "model" in session:
+            session["model"] = {"providerID": provider, "id": name}
+        prompt["model"] = {"providerID": provider, "modelID": name}
+
+
+def _model_name(holder: Json) -> str:
+    model = obj(holder, "model")
+    name = text(model, "id") or text(model, "modelID")
+    return name and f"{text(model, 'providerID')}/{name}"
+
+
+def _is_other_export(path: Path, session_id: str, content: bytes) -> bool:
+    """Whether an earlier resume left the session there, as it was then."""
+    export = _read_export(path)
+    return obj(export, "info").get("id") == session_id and path.read_bytes() != content
+
+
+def _read_export(path: Path) -> Json:
+    with suppress(OSError, InvalidInputError):
+        return as_object(read_whole(path))
+    return {}
