@@ -22,9 +22,12 @@ _APIS = {
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`reply` is given the `Conversation`, and returns text, or a list of text, `Call`, `Raw` and `HANG`."""
+    """`reply` is given the `Conversation`, and returns text, or a list of text, `Call`, `Raw` and `HANG`.
 
-    def __init__(self, reply=lambda conversation: "ok"):
+    A response costs 10 tokens in and 5 out. With `distinct_bills`, each costs something else, and uses the cache.
+    """
+
+    def __init__(self, reply=lambda conversation: "ok", distinct_bills=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.reply = reply
@@ -33,7 +36,7 @@ class ModelServer(ThreadingHTTPServer):
         self.bills = []
         self.hanging = threading.Event()
         """Set when a reply reaches its `HANG`."""
-        self._numbers = count()
+        self._numbers = count() if distinct_bills else None
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -44,12 +47,14 @@ class ModelServer(ThreadingHTTPServer):
         self.server_close()
 
     def charge(self, conversation):
-        """Each of the first 1,000 responses has an output count of its own, which no sum of others equals."""
-        number = next(self._numbers)
-        # Only Anthropic charges for writing to the cache.
-        written = 20 + number if conversation.path == "/v1/messages" else 0
-        bill = Bill(conversation.request.get("model"), 200 + 3 * number, 1000 + number, 50 + 2 * number, written)
-        self.bills.append(bill)
+        tokens = (10, 5, 0, 0)
+        if self._numbers:
+            number = next(self._numbers)
+            # Only Anthropic charges for writing to the cache.
+            written = 20 + number if conversation.path == "/v1/messages" else 0
+            # Among the first 1,000, no output count is the sum of others.
+            tokens = (200 + 3 * number, 1000 + number, 50 + 2 * number, written)
+        self.bills.append(bill := Bill(conversation.request.get("model"), *tokens))
         return bill
 
 

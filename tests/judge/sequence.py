@@ -48,7 +48,7 @@ def _faults_of(check):
 class Sequence:
     def __init__(self, driver_class, release, seed, folder, stack):
         self.seed, self.folder, self.stack = seed, folder, stack
-        self.model = stack.enter_context(ModelServer())
+        self.model = stack.enter_context(ModelServer(distinct_bills=True))
         (folder / "work").mkdir(parents=True)
         self.driver = stack.enter_context(closing(driver_class(self.model, folder / "home", folder / "work", release)))
         self.pond = self.new_pond("step-by-step")

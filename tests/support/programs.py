@@ -20,6 +20,7 @@ INSTALL = {
 }
 RELEASES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "strands-pond-ci" / "releases"
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+_PATH = os.environ["PATH"]
 _PERSONAL = ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
 
 
@@ -29,7 +30,7 @@ def require(program, release=None):
     A release is an npm package and its version, such as `@openai/codex@0.46.0`. By default it is the one on PATH.
     """
     folder = release and release_folder(program, release)
-    if path := shutil.which(program, path=folder and folder / "node_modules" / ".bin"):
+    if path := shutil.which(program, path=folder / "node_modules" / ".bin" if folder else _PATH):
         return path
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     if release:
@@ -52,6 +53,10 @@ def isolated_settings(home):
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(_PERSONAL)},
         "HOME": str(home),
+        # A resume asks an installed opencode for its models, which takes seconds. Tests of that put it back.
+        "PATH": os.pathsep.join(
+            folder for folder in _PATH.split(os.pathsep) if not shutil.which("opencode", path=folder)
+        ),
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -61,7 +66,7 @@ def isolated_settings(home):
 
 def bare_environment(home, **settings):
     home.mkdir(parents=True, exist_ok=True)
-    return {"PATH": os.environ["PATH"], "HOME": str(home), "AWS_EC2_METADATA_DISABLED": "true", **settings}
+    return {"PATH": _PATH, "HOME": str(home), "AWS_EC2_METADATA_DISABLED": "true", **settings}
 
 
 @contextmanager
