@@ -29,7 +29,8 @@ def test_the_note_reaches_the_model_and_no_reader(filled, start, client):
         assert not filled.import_path(client.sessions).problems
 
     assert f"from {name}." in note and "may not exist here" in note
-    assert f"client instructions ({resumed.omitted['injected']})" in note
+    assert all(f"({count})" in note for count in resumed.omitted.values())
+    assert ("nothing" in note) == (not resumed.omitted)
     assert not [text for text in spoken(filled, resumed.session_id) if NOTE in text]
     assert NOTE not in filled.session(resumed.session_id).title and not filled.search(f'"{NOTE}"', tools=True)
 
