@@ -16,6 +16,7 @@ JSON_FILES = "opencode-ai@1.1.53"
 """One of the last releases that kept sessions in JSON files."""
 
 _CONVERSATION_TABLES = ("session", "message", "part", "session_v2", "session_message", "session_part")
+_SUMMARY = "## Objective"
 _QUOTED = re.compile(r"^\[([A-Za-z ]+)\]: ", re.MULTILINE)
 _SPEAKERS = {"Assistant": "assistant", "Assistant tool call": "call", "Tool result": "result", "Tool error": "result"}
 
@@ -61,7 +62,7 @@ class OpencodeDriver(Driver, Opencode):
     def reply(self, conversation):
         asked = conversation[-1].text
         if "<template>" in asked or "continuing our conversation" in asked:
-            return f"## Objective\n- {self.script.word('reply')}"
+            return f"{_SUMMARY}\n- {self.script.word('reply')}"
         return super().reply(conversation)
 
     def stored_text(self):
@@ -73,12 +74,16 @@ class OpencodeDriver(Driver, Opencode):
                     texts += [str(value) for row in database.execute(f"SELECT * FROM {table}") for value in row]
         return "\n".join(texts)
 
+    def comparable(self, sent):
+        """Version 2 tells its model how the machine has changed since the last turn in this home."""
+        return [item._replace(text=item.text.partition("\n<system-update>")[0]) for item in super().comparable(sent)]
+
     def due_abroad(self, sent):
-        """Version 2 quotes the turns that a compaction kept. Another client is given the turns themselves."""
+        """Another client is given a summary on the user's side, and the turns that version 2 only quotes in it."""
         items = []
         for item in sent:
             summary, *quoted = _QUOTED.split(item.text) if "<recent-context>" in item.text else [item.text]
-            items.append(item._replace(text=summary))
+            items.append(item._replace(text=summary, kind="user" if summary.startswith(_SUMMARY) else item.kind))
             for label, text in zip(quoted[::2], quoted[1::2], strict=True):
                 # It names an attachment there, and leaves out what is in it.
                 files = [path.read_text() for name, path in self.attached.items() if name in text]

@@ -1,5 +1,7 @@
 """What opencode's screen asks of its server, in the API of version 1 and of version 2."""
 
+import os
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -20,6 +22,7 @@ class Server:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("opencode", "dummy"), timeout=120)
         while not self._is_ready():
@@ -28,7 +31,8 @@ class Server:
 
     def close(self):
         self._http.close()
-        self._process.terminate()
+        # An old release is a launcher, which passes no signal on to the program.
+        os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def call(self, method, path, **body):
