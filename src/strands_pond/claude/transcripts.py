@@ -9,7 +9,9 @@ from typing import Any
 from claude_agent_sdk import fold_session_summary
 
 from ..adapter import Adapter
-from ..clients.claude.entries import SOURCE, noted
+from ..clients.claude import Claude, noting, spills
+from ..clients.claude.entries import SOURCE
+from ..clients.claude.layout import SIDE_CALLS
 from ..clients.shared.lines import Line
 from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
@@ -18,39 +20,36 @@ from ..log.limits import check_id
 from ..operations import erasing
 from ..pond import PondLike
 from ..stores.base import Listing
+from .forks import Forks, is_copy
+from .moves import Moves
 
 
 class Transcripts(Adapter):
     def __init__(self, pond: PondLike, project: str) -> None:
         super().__init__(pond, project, None)
+        self._moves = Moves(self._scope)
+        self._forks = Forks(self._scope)
 
     def append(self, sdk_key: Any, entries: Sequence[Any], whole: bool = False) -> None:
         """Add entries at the end. With `whole`, they are an entire transcript, and only what is missing is added."""
-        key, stream = self._place(sdk_key)
+        given, stream = self._place(sdk_key)
         lines = [_line(entry) for entry in entries]
+        is_fork = stream == MAIN and is_copy(given, lines)
+        if stream == MAIN:
+            lines = self._forks.without_erased(given, lines, is_fork)
         if not lines:
             return
-        with self._writer.memo((key, SOURCE, stream), partial(Tally, stream, "uuid")) as tally:
-
-            def plan(view: View | None) -> Change | None:
-                if view and view.head.format != SOURCE:
-                    raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
-                if not (missing := tally.missing(view, lines, Counter() if whole else None)):
-                    return None
-                info = view.head.info if view else Info(SOURCE, clock.now(), subagent=True)
-                if stream == MAIN:
-                    added = [line.entry for line, _ in missing]
-                    # A session that was imported has no summary to fold into. The next listing makes one.
-                    can_fold = info.subagent or info.summary is not None
-                    summary = _fold(info.summary, key, added) if can_fold else None
-                    info = noted(info, added).but(summary=summary)
-                return Change([record for _, record in missing], None if view and info == view.head.info else info)
-
-            self._writer.write(key, plan)
+        key = self._moves.known(given)
+        may_create = not self._moves.may_have_moved(given, stream, lines)
+        head = self._add(key, stream, lines, whole, may_create)
+        if head is None and not may_create:
+            head = self._add(self._moves.continued(given, lines), stream, lines, whole, may_create=True)
+        if head and is_fork:
+            self._forks.compare(head)
 
     def load(self, sdk_key: Any) -> list[Any] | None:
-        key, stream = self._place(sdk_key)
-        with self._scope.store.read(key) as view:
+        given, stream = self._place(sdk_key)
+        with self._moves.read(given) as view:
             records = view.entries(stream) if view and view.head.format == SOURCE else []
         return codec.decode_all([record.body for record in records]) or None
 
@@ -70,23 +69,35 @@ class Transcripts(Adapter):
         ]
 
     def subkeys(self, sdk_key: Any) -> list[str]:
-        with self._scope.store.read(self._place(sdk_key)[0]) as view:
-            return (
-                [stream for stream in view.streams() if stream != MAIN] if view and view.head.format == SOURCE else []
-            )
+        with self._moves.read(self._place(sdk_key)[0]) as view:
+            streams = view.streams() if view and view.head.format == SOURCE else []
+        return [stream for stream in streams if stream != MAIN and not stream.endswith(SIDE_CALLS)]
 
     def delete(self, sdk_key: Any) -> None:
         key, stream = self._place(sdk_key)
         erasing.require_erasure(self._scope)
-        with self._scope.store.read(key) as view:
+        with self._moves.read(key) as view:
             if view and view.head.format != SOURCE:
                 return
+            key = view.head.key if view else key
         if stream != MAIN:
             self._writer.write(key, partial(_remove_stream, stream))
             self._scope.store.recover(key.project)
             return
         with suppress(NotFoundError):
             erasing.erase(self._scope.narrowed(key.project), key.session_id, "spare")
+
+    def _add(self, key: Key, stream: str, lines: list[Line], whole: bool, may_create: bool) -> Head | None:
+        """The session's head, or None if there is no such session and none may be made."""
+        with self._writer.memo((key, SOURCE, stream), partial(Tally, stream, "uuid")) as tally:
+
+            def plan(view: View | None) -> Change | None:
+                if view and view.head.format != SOURCE:
+                    raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
+                missing = tally.missing(view, lines, Counter() if whole else None) if view or may_create else []
+                return _change(view, key, missing) if missing else None
+
+            return self._writer.write(key, plan)
 
     def _project(self, project_key: str) -> str:
         return self._scope.project or check_id(project_key, "project key")
@@ -107,6 +118,17 @@ def _line(entry: Any) -> Line:
     return Line(codec.decode(body), body)
 
 
+def _change(view: View | None, key: Key, missing: list[tuple[Line, Record]]) -> Change:
+    before = view.head.info if view else Info(SOURCE, clock.now(), subagent=True, revision=Claude.revision)
+    added = [line.entry for line, _ in missing]
+    change = Change([record for _, record in missing], before.but(compared=False))
+    info = noting.finished(key.session_id, key.project, view, change, added).info or before
+    # A session that was imported has no summary to fold into. The next listing makes one.
+    if change.records[0].stream == MAIN and (before.subagent or before.summary is not None):
+        info = info.but(summary=_fold(before.summary, key, added))
+    return Change(change.records, None if view and info == before else info)
+
+
 def _fold(summary: dict[str, Any] | None, key: Key, entries: list[Any]) -> dict[str, Any]:
     earlier: Any = None if summary is None else {"session_id": key.session_id, "mtime": 0, "data": summary}
     return fold_session_summary(earlier, {"project_key": key.project, "session_id": key.session_id}, entries)["data"]
@@ -123,5 +145,8 @@ def _remove_stream(stream: str, view: View | None) -> Change | None:
     if view is None or not (records := view.entries(stream)):
         return None
     info = view.head.info
+    files = sorted({name for record in records for name in spills.names_in(record)})
     removals = [Record(stream, record.slot, REMOVED) for record in records]
-    return Change(removals, info.but(deleted=[*info.deleted, codec.digest(stream)]), view.head.updated_at, purge=True)
+    removals += [Record(MAIN, name, REMOVED) for name in files if view.get(MAIN, name)]
+    deleted = [*info.deleted, *map(codec.digest, (stream, *files))]
+    return Change(removals, info.but(deleted=deleted), view.head.updated_at, purge=True)

@@ -1,15 +1,18 @@
 """Claude Code. A transcript is one JSON entry a line, linked by `parentUuid`."""
 
+from collections.abc import Callable, Container, Iterable
+from functools import partial
 from typing import Any
 
 from ...errors import InvalidInputError
-from ...log import MAIN, Record, View
+from ...log import MAIN, Info, Record, View, stream_forwards
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
 from ..shared.fields import object_in
 from ..shared.redaction import Redaction
-from . import chain, entries
+from . import entries, forks, noting, reading
+from .context import context
 from .resumer import ClaudeResumer
 from .server import ClaudeOnServer
 
@@ -27,17 +30,32 @@ class Claude(Client):
         return ClaudeImporter
 
     def read(self, record: Record) -> Message | None:
-        return entries.to_message(object_in(record))
+        return reading.read(record)
+
+    def reader(self, view: View) -> Callable[[Record], Message | None]:
+        return partial(reading.read_in_session, view)
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
         if before and before.stream != MAIN:
             raise InvalidInputError(
                 f"Message {before.message_id!r} is a subagent's. Branch at one of the main agent's."
             )
-        return chain.context(view, MAIN, before)
+        return context(view, before)
 
     def is_subagent(self, stream: str) -> bool:
         return stream != MAIN
+
+    def describe(self, view: View) -> Info:
+        return noting.described(view)
+
+    def repairs(self, view: View) -> list[Record]:
+        return noting.repairs(view)
+
+    def identified(self, view: View) -> Iterable[tuple[Record, str]]:
+        return forks.identified((record, object_in(record)) for record in stream_forwards(view, MAIN))
+
+    def copies(self, view: View, held: Container[str]) -> list[Record]:
+        return list({record.slot: record for record, identity in self.identified(view) if identity in held}.values())
 
     def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
         match value:

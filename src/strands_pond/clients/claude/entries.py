@@ -1,100 +1,119 @@
 """What one entry of a transcript says."""
 
-import re
-from collections.abc import Iterable
-
-from ...log import Info, clock, codec
+from ...log import clock
 from ...model import Message, Part, Role, Usage
-from ..shared.fields import Json, base64_file, count, obj, objects, text, tool_result
+from ..shared.fields import Json, count, obj, objects, text
+from . import kinds
+from .attachments import attached_parts
+from .blocks import parts_of
+from .markup import user_parts
 
 SOURCE = "claude-code"
-METADATA_TYPE = "agent_metadata"
-"""The type that a subagent's `.meta.json` has as an entry."""
 
-
-_CLIENT_TEXT = re.compile(
-    r"\s*(?:<(?:command-(?:name|message)|local-command-\w+|task-notification|bash-std\w+|ide_\w+|"
-    r"user-prompt-submit-hook|session-start-hook)>|\[Request interrupted by user)"
-)
-_REMINDER_START, _REMINDER_END = "<system-reminder>", "</system-reminder>"
+_SYNTHETIC = "<synthetic>"
+"""The model of a reply that Claude Code made up, such as an error message."""
+_SIDE_CALLS = "model-calls"
+"""The agent under which Claude logs the requests that it makes for itself, such as to compact."""
 
 
 def to_message(entry: Json) -> Message | None:
-    kind, body = entry.get("type"), obj(entry, "message")
-    if kind == "attachment":
-        # What the user types while the model is working is stored as an attachment.
-        attachment = obj(entry, "attachment")
-        if attachment.get("type") != "queued_command":
-            return None
-        kind, body = "user", {"content": attachment.get("prompt")}
-    if kind not in ("user", "assistant") or not (parts := _parts(body, kind == "user")):
+    """The entry's message, or None if it is bookkeeping."""
+    kind = kinds.name_of(entry.get("type"))
+    if kind in kinds.BOOKKEEPING_ENTRIES:
         return None
+    if entry.get("agentId") == _SIDE_CALLS:
+        message = _side_call(entry)
+    elif kind == "assistant":
+        message = _reply(obj(entry, "message"))
+    elif kind == "user":
+        message = _prompt(obj(entry, "message").get("content"), entry)
+    elif kind == "attachment":
+        message = _attachment(obj(entry, "attachment"))
+    elif kind == "system":
+        subtype = text(entry, "subtype")
+        return Message("system", [], unknown=[subtype]) if subtype and subtype not in kinds.NOTICES else None
+    else:
+        return Message("system", [], unknown=[kind])
+    if kind in ("user", "assistant") and "content" not in obj(entry, "message"):
+        message.unknown.append(kind)
+    message.created_at = clock.parse(entry.get("timestamp"))
+    return message if message.parts or message.unknown or message.usage else None
 
-    model = text(body, "model")
-    if (
-        entry.get("isMeta")
-        or entry.get("isCompactSummary")
-        or entry.get("promptSource") == "system"
-        or model == "<synthetic>"
-    ):
-        for part in parts:
-            part.injected = part.type != "tool_result"
+
+def response_id(entry: Json) -> str:
+    """The id of the response that the entry is part of, if a model wrote it."""
+    body = obj(entry, "message")
+    return text(body, "id") if entry.get("type") == "assistant" and body.get("model") != _SYNTHETIC else ""
+
+
+def is_prompt(entry: Json) -> bool:
+    message = to_message(entry) if entry.get("type") == "user" else None
+    return bool(message and message.role == "user" and message.is_said)
+
+
+def _reply(body: Json) -> Message:
+    unknown: list[str] = []
+    parts, model = parts_of(body.get("content"), unknown), text(body, "model")
+    if model == _SYNTHETIC:
+        return Message("assistant", _injected(parts), unknown=unknown)
+    usage = _usage(obj(body, "usage"), text(body, "id"))
+    return Message("assistant", parts, model=model or None, usage=usage, unknown=unknown)
+
+
+def _prompt(content: object, holder: Json) -> Message:
+    unknown: list[str] = []
+    parts = [
+        piece
+        for part in parts_of(content, unknown)
+        for piece in (user_parts(part.text) if part.type == "text" else [part])
+    ]
+    if holder.get("isMeta") or holder.get("isCompactSummary") or holder.get("promptSource") == "system":
+        _injected(parts)
     is_result = any(part.type == "tool_result" for part in parts) and not Message("user", parts).text
-    role: Role = "assistant" if kind == "assistant" else "tool" if is_result else "user"
-    return Message(role, parts, clock.parse(entry.get("timestamp")), model or None, _usage(body))
+    role: Role = "tool" if is_result else "user"
+    return Message(role, parts, unknown=unknown)
 
 
-def _parts(holder: Json, from_user: bool = False) -> list[Part]:
-    content = text(holder, "content")
-    blocks: list[Json] = [{"type": "text", "text": content}] if content else objects(holder, "content")
-    parts = []
-    for block in blocks:
-        match block.get("type"):
-            case "text":
-                parts += _user_text(text(block, "text")) if from_user else [Part("text", text(block, "text"))]
-            case "thinking" | "redacted_thinking":
-                parts.append(Part("reasoning", text(block, "thinking")))
-            case "tool_use" | "server_tool_use" | "mcp_tool_use":
-                call_id, name = text(block, "id"), text(block, "name")
-                parts.append(Part("tool_call", call_id=call_id, name=name, params=block.get("input")))
-            case "tool_result":
-                parts.append(tool_result(text(block, "tool_use_id"), _parts(block), block.get("is_error") is True))
-            case "image" | "document":
-                source = obj(block, "source")
-                parts.append(base64_file(text(source, "media_type"), text(source, "data"), text(block, "title")))
-            case _ if "tool_use_id" in block:
-                output = Part("text", codec.to_json(block.get("content")))
-                parts.append(tool_result(text(block, "tool_use_id"), [output], block.get("is_error") is True))
+def _attachment(attachment: Json) -> Message:
+    if attachment.get("type") == "queued_command":
+        # What the user types while the model is working.
+        return _prompt(attachment.get("prompt"), attachment)
+    unknown: list[str] = []
+    parts = _injected(attached_parts(attachment, unknown))
+    return Message("user" if parts else "system", parts, unknown=unknown)
+
+
+def _side_call(entry: Json) -> Message:
+    """Only its tokens matter. The text is Claude's own instructions, and the answer is in the main transcript."""
+    return Message("system", [], usage=_usage(obj(obj(obj(entry, "attachment"), "came"), "usage"), ""))
+
+
+def _injected(parts: list[Part]) -> list[Part]:
+    for part in parts:
+        part.injected = part.type != "tool_result"
     return parts
 
 
-def _user_text(said: str) -> list[Part]:
-    """The user's words, apart from the client's that share a block with them."""
-    if _CLIENT_TEXT.match(said):
-        return [Part("text", said, injected=True)]
-    if _REMINDER_END not in said:
-        return [Part("text", said)]
-    parts = []
-    *closed, rest = said.split(_REMINDER_END)
-    for piece in closed:
-        before, start, reminder = piece.partition(_REMINDER_START)
-        parts += [Part("text", before.strip()), Part("text", start + reminder + _REMINDER_END, injected=True)]
-    return [part for part in [*parts, Part("text", rest.strip())] if part.text]
-
-
-def _usage(body: Json) -> Usage | None:
-    if not (usage := obj(body, "usage")):
+def _usage(reported: Json, response: str) -> Usage | None:
+    if not reported:
         return None
-    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    tokens_in, tokens_out, cache_read, cache_write = (count(usage, name) for name in names)
-    return Usage(tokens_in, tokens_out, cache_read, cache_write, text(body, "id"))
+    # The totals leave out the steps in which an advisor was consulted, or the API compacted the conversation.
+    own, advisors = [reported], dict[str, list[Json]]()
+    for step in objects(reported, "iterations"):
+        if step.get("type") == "advisor_message":
+            advisors.setdefault(text(step, "model") or "advisor", []).append(step)
+        elif step.get("type") == "compaction":
+            own.append(step)
+    usage = _sum(own)
+    usage.response_id, usage.others = response, {model: _sum(steps) for model, steps in advisors.items()}
+    return usage
 
 
-def noted(info: Info, entries: Iterable[Json]) -> Info:
-    """The session's info after more entries of its main stream."""
-    cwd, title = info.cwd, info.title
-    for entry in entries:
-        cwd = cwd or text(entry, "cwd") or None
-        if "customTitle" in entry:
-            title = text(entry, "customTitle") or title
-    return info.but(cwd=cwd, title=title, subagent=False, summary=None)
+def _sum(steps: list[Json]) -> Usage:
+    total = Usage()
+    for step in steps:
+        total.input_tokens += count(step, "input_tokens")
+        total.output_tokens += count(step, "output_tokens")
+        total.cache_read_tokens += count(step, "cache_read_input_tokens")
+        total.cache_write_tokens += count(step, "cache_creation_input_tokens")
+    return total

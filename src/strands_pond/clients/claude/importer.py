@@ -1,23 +1,25 @@
-"""Claude Code's projects: `<project>/<session>.jsonl`, and subagents in `<project>/<session>/subagents/`."""
+"""Finding the sessions in Claude Code's projects."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ...errors import InvalidInputError
-from ...log import MAIN, Info, codec
+from ...log import MAIN, Info, Key, codec
 from ...log.limits import check_id
 from ..importer import Importer
 from ..shared.fields import as_object, text
 from ..shared.ids import UUID
-from ..shared.lines import Line, read_whole
+from ..shared.lines import Line, read_lines, read_whole
 from ..shared.projects import is_folder_key, project_key
 from ..shared.stamps import Stamp, file_stamp
 from ..shared.transcripts import LineFile, import_lines
-from .entries import METADATA_TYPE, SOURCE, noted
-from .resumer import projects_folder
+from . import erased, forks, kinds, layout, noting, subagents
+from .entries import SOURCE
+from .spill_importer import import_spills
 
-_SIDECAR = ".meta.json"
+_SIDE_FILES = (layout.SIDECAR, "sessions-index.json", "custom-title.json")
 
 
 class ClaudeImporter(Importer):
@@ -25,15 +27,27 @@ class ClaudeImporter(Importer):
 
     @staticmethod
     def usual_places() -> list[Path]:
-        return [projects_folder()]
+        return [layout.projects_folder()]
 
     def companions(self, path: Path) -> list[Path]:
-        return [path.with_suffix("") / "subagents"] if path.suffix == ".jsonl" else []
+        parts = (layout.SUBAGENTS, layout.SPILLS) if path.suffix == ".jsonl" else ()
+        return [path.with_suffix("") / part for part in parts]
+
+    def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
+        if folder.name != layout.SPILLS or not UUID.fullmatch(folder.parent.name):
+            return []
+        subfolders.clear()
+        files.clear()
+        return [folder]
 
     def take(self, path: Path) -> bool:
-        """Claim the JSON that Claude Code keeps beside its transcripts, so that no other importer opens it."""
-        is_side_file = path.name.endswith((_SIDECAR, "sessions-index.json")) or path.parent.name == "tool-results"
-        return is_side_file and path.suffix == ".json" and path != self.given
+        if path.name == layout.SPILLS and path.is_dir():
+            import_spills(self.job, path)
+            return True
+        if path.name.endswith(layout.SIDE_CALLS) and layout.session_folder(path, layout.SUBAGENTS):
+            return self.job.is_unchanged(stamp := file_stamp(path)) or self.take_lines(LineFile(path, stamp))
+        # Claimed, so that no other importer opens them.
+        return path.name.endswith(_SIDE_FILES) and path != self.given
 
     def stamp(self, path: Path, stamp: Stamp) -> Stamp:
         sidecar = _sidecar(path)
@@ -42,53 +56,67 @@ class ClaudeImporter(Importer):
     def take_lines(self, file: LineFile) -> bool:
         if not _is_transcript(file):
             return False
-        path, opening = file.path, file.opening
-
-        def first(field: str) -> str:
-            return next(filter(None, (text(line.entry, field) for line in opening)), "")
-
-        folder, session_id, stream = path.parent, path.stem, MAIN
-        if session_folder := _session_folder(path):
-            folder, session_id = session_folder.parent, session_folder.name
-            stream = path.relative_to(session_folder).with_suffix("").as_posix()
-        elif not UUID.fullmatch(session_id):
-            # A renamed copy, or a subagent of an older client, which kept them beside the main transcripts.
-            session_id = first("sessionId") or session_id
-            if opening[0].entry.get("isSidechain") is True or path.stem.startswith("agent-"):
-                stream = f"subagents/{path.stem}"
+        folder, session_id, stream = _place(file)
         is_in_place = folder.parent.name == "projects" or is_folder_key(folder.name)
-        project = folder.name if is_in_place else project_key(first("cwd") or str(folder))
+        project = folder.name if is_in_place else project_key(_first(file, "cwd") or str(folder))
+        key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {file.path}"))
 
-        key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {path}"))
         info = Info(SOURCE, 0, subagent=stream != MAIN)
-        file.lines = chain(file.lines, _metadata(file))
-        import_lines(self.job, file, key, stream, info, noted if stream == MAIN else None, "uuid")
+        if stream == MAIN:
+            self._leave_out_erased(file, key)
+        elif subagents.sees_the_conversation(stream) and self.job.erased_relatives(key, info):
+            file.lines = iter(())
+        else:
+            file.lines = chain(file.lines, _metadata(file))
+        finish = partial(noting.finished, session_id, folder.name)
+        import_lines(self.job, file, key, stream, info, finish, "uuid")
         return True
+
+    def _leave_out_erased(self, file: LineFile, key: Key) -> None:
+        family = forks.with_family(Info(SOURCE, 0), key.session_id, file.first_run())
+        if self.job.was_erased(key.session_id) or not (relatives := self.job.erased_relatives(key, family)):
+            return
+        with self.job.read(key) as view:
+            stored = erased.stored_uuids(view)
+        read = partial(read_lines, file.path, file.problems)
+        file.lines = erased.without_copy(read, key.session_id, relatives, stored)
 
 
 def _is_transcript(file: LineFile) -> bool:
-    named = bool(UUID.fullmatch(file.path.stem)) or _session_folder(file.path) is not None
+    named = UUID.fullmatch(file.path.stem) or layout.session_folder(file.path, layout.SUBAGENTS)
     entries = (line.entry for line in file.opening if "payload" not in line.entry)
     return any("type" in entry and (named or "sessionId" in entry or "parentUuid" in entry) for entry in entries)
 
 
-def _session_folder(path: Path) -> Path | None:
-    if "subagents" not in path.parts:
-        return None
-    return next((up.parent for up in path.parents if up.name == "subagents" and UUID.fullmatch(up.parent.name)), None)
+def _place(file: LineFile) -> tuple[Path, str, str]:
+    """The folder of the file's project, its session and its stream."""
+    path = file.path
+    if session := layout.session_folder(path, layout.SUBAGENTS):
+        name = path.relative_to(session)
+        return session.parent, session.name, (name if name.suffix == ".record" else name.with_suffix("")).as_posix()
+    if UUID.fullmatch(path.stem):
+        return path.parent, path.stem, MAIN
+    # A renamed copy, or a subagent of an older client, which kept them beside the main transcripts.
+    is_subagent = file.opening[0].entry.get("isSidechain") is True or path.stem.startswith("agent-")
+    stream = f"{layout.SUBAGENTS}/{path.stem}" if is_subagent else MAIN
+    return path.parent, _first(file, "sessionId") or path.stem, stream
+
+
+def _first(file: LineFile, field: str) -> str:
+    return next(filter(None, (text(line.entry, field) for line in file.opening)), "")
 
 
 def _sidecar(path: Path) -> Path | None:
     if not path.name.startswith("agent-"):
         return None
-    sidecar = path.with_suffix(_SIDECAR)
+    sidecar = path.with_suffix(layout.SIDECAR)
     return sidecar if sidecar.is_file() else None
 
 
 def _metadata(file: LineFile) -> Iterator[Line]:
     if sidecar := _sidecar(file.path):
         try:
-            entry = {**as_object(read_whole(sidecar)), "type": METADATA_TYPE}
+            entry = {**as_object(read_whole(sidecar)), "type": kinds.METADATA}
         except InvalidInputError as error:
             file.problems.append(str(error))
         else:

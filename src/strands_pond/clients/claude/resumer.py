@@ -1,7 +1,5 @@
 """Writing a session for Claude Code."""
 
-import os
-import re
 from pathlib import Path
 
 from ...errors import InvalidInputError
@@ -13,19 +11,15 @@ from ..shared.ids import UUID, new_uuid
 from ..shared.lines import has_lines
 from ..shared.projects import project_key
 from ..shared.shell import in_folder
+from . import kinds, layout, spills
 from .chain import live_entries
-from .entries import METADATA_TYPE
-
-_SAFE_NAME = re.compile(r"\w[\w.-]*")
-
-
-def projects_folder() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "projects"
 
 
 class ClaudeResumer(Resumer):
     name = "claude"
     file_types = IMAGE_TYPES | {"application/pdf"}
+    max_tokens = 120_000
+    """This leaves room to work in a window of 200,000."""
     id_form = UUID
     reads_store = True
 
@@ -54,28 +48,29 @@ class ClaudeResumer(Resumer):
 
     def branch(self, view: View, before: Record | None, target: Target) -> list[Record]:
         end = _end_of_lead_up(view, before) if before else view.end(MAIN)
-        return [record for record in all_entries(view) if record.stream != MAIN or record.position < end]
+        records = [record for record in all_entries(view) if record.stream != MAIN or record.position < end]
+        return records + spills.named_in(view, records)
 
     def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
-        head = view.head
-        project = (folder or projects_folder()) / project_key(cwd)
+        session_id, project = view.head.key.session_id, (folder or layout.projects_folder()) / project_key(cwd)
         contents = {}
         for stream in view.streams():
-            names = [head.key.session_id, *stream.split("/")] if stream else [head.key.session_id]
-            if not all(map(_SAFE_NAME.fullmatch, names)):
-                raise InvalidInputError(f"{'/'.join(names)!r} is not a name that Claude Code can keep in a file.")
-            stem = project.joinpath(*names)
+            name = f"{session_id}/{stream}" if stream else session_id
             lines, sidecar = [], None
             for record in view.entries(stream):
                 entry = object_in(record)
-                if stream != MAIN and entry.get("type") == METADATA_TYPE:
-                    sidecar = {name: value for name, value in entry.items() if name != "type"}
+                if stream != MAIN and entry.get("type") == kinds.METADATA:
+                    sidecar = {field: value for field, value in entry.items() if field != "type"}
                 else:
                     lines.append(codec.to_line(record.body))
-            contents[stem.with_name(f"{stem.name}.jsonl")] = b"".join(lines)
+            contents[name if stream.endswith(layout.SIDE_CALLS) else f"{name}.jsonl"] = b"".join(lines)
             if sidecar is not None:
-                contents[stem.with_name(f"{stem.name}.meta.json")] = codec.to_json(sidecar).encode()
-        return contents
+                contents[name + layout.SIDECAR] = codec.to_json(sidecar).encode()
+        contents.update((f"{session_id}/{name}", data) for name, data in spills.files(view))
+        for name in contents:
+            if "/" in session_id or not layout.is_safe(name):
+                raise InvalidInputError(f"{name!r} is not a name that Claude Code can keep in a file.")
+        return {project / name: content for name, content in contents.items()}
 
     def is_complete(self, path: Path, content: bytes) -> bool:
         return has_lines(path, content, "uuid")
@@ -86,9 +81,11 @@ class ClaudeResumer(Resumer):
 
 def _end_of_lead_up(view: View, before: Record) -> int:
     """Claude carries on from a transcript's last message. After a rewind, the one just above is an abandoned one."""
-    live = {entry["uuid"] for entry in live_entries(view, MAIN, before)}
-    earlier = reversed(view.entries(MAIN, stop=before.position))
-    return next((r.position + 1 for r in earlier if text(object_in(r), "uuid") in live), 0)
+    records = view.entries(MAIN, stop=before.position + 1)
+    entries = [object_in(record) for record in records]
+    live = {entry["uuid"] for entry in live_entries(entries, before_last=True)}
+    ends = (record.position + 1 for record, entry in zip(records, entries, strict=True) if text(entry, "uuid") in live)
+    return max(ends, default=0)
 
 
 def _block(part: Part) -> Json:

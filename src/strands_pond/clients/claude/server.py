@@ -6,9 +6,8 @@ from ...log import MAIN, Record, codec
 from ..server import Imported, ServerLayout, own_id
 from ..shared.fields import object_in
 from ..shared.ids import PLAIN
-from .entries import METADATA_TYPE
-
-_SUBAGENTS = "subagents"
+from .kinds import METADATA
+from .layout import SUBAGENTS
 
 
 class ClaudeOnServer(ServerLayout):
@@ -17,7 +16,7 @@ class ClaudeOnServer(ServerLayout):
     def session_id(self, published_as: str, stream: str) -> str:
         if stream == MAIN:
             return published_as
-        name = stream.removeprefix(f"{_SUBAGENTS}/")
+        name = stream.removeprefix(f"{SUBAGENTS}/")
         is_usual = stream != name and all(map(PLAIN.fullmatch, name.split("/")))
         return f"{published_as}/{name if is_usual else codec.digest(stream)}"
 
@@ -26,7 +25,7 @@ class ClaudeOnServer(ServerLayout):
 
     def records(self, imported: Imported, session_id: str) -> list[Record]:
         def stream_of(pond_id: str) -> str:
-            return MAIN if pond_id == session_id else _SUBAGENTS + pond_id.removeprefix(session_id)
+            return MAIN if pond_id == session_id else SUBAGENTS + pond_id.removeprefix(session_id)
 
         streams: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         for raw in imported.raw_records(session_id):
@@ -34,5 +33,5 @@ class ClaudeOnServer(ServerLayout):
         for pond_id, body in imported.options(session_id, "subagent.meta").items() if streams.keys() - {MAIN} else ():
             if metadata := codec.decode(body):
                 lines = streams[stream_of(pond_id)]
-                lines[max(lines, default=-1) + 1] = codec.encode({**metadata, "type": METADATA_TYPE})
+                lines[max(lines, default=-1) + 1] = codec.encode({**metadata, "type": METADATA})
         return [Record(stream, *line) for stream in sorted(streams) for line in sorted(streams[stream].items())]

@@ -20,6 +20,9 @@ _OPENING_LINES = 30
 _PARSED_LINE_BYTES = 200
 """What even a short line takes in memory, beyond its text."""
 
+Finish = Callable[[View | None, Change, list[Json]], Change]
+"""Completes a change that adds these entries: notes them in its info, and marks its records."""
+
 
 class LineFile:
     """A file being read. Its opening lines tell which program wrote it."""
@@ -32,6 +35,12 @@ class LineFile:
         self.opening = list(islice(rest, _OPENING_LINES))
         self.lines: Iterator[Line] = chain(self.opening, rest)
 
+    def first_run(self) -> list[Json]:
+        """As many entries as one write takes. They are still to come in `lines`."""
+        run, _, _ = next(_runs(self.lines))
+        self.lines = chain(run, self.lines)
+        return [line.entry for line in run]
+
 
 def import_lines(
     job: Job,
@@ -39,11 +48,11 @@ def import_lines(
     key: Key,
     stream: str,
     info: Info,
-    noted: Callable[[Info, list[Json]], Info] | None = None,
+    finish: Finish | None = None,
     id_field: str = "",
     tally: Tally | None = None,
 ) -> None:
-    """Add the lines that the stream lacks. `info` is for a new session, and `noted` updates it from the new lines.
+    """Add the lines that the stream lacks. `info` is for a new session.
 
     Files that go into one stream can share a `tally`.
     """
@@ -59,8 +68,8 @@ def import_lines(
         first, last = _first_time(added), _first_time(reversed(added))
         new_info = view.head.info if view else info.but(created_at=info.created_at or first or clock.now())
         at = max(view.head.updated_at if view else new_info.created_at, last)
-        new_info = noted(new_info, added) if noted and added else new_info
-        return Change([record for _, record in missing], stamped(new_info, stamp), at)
+        change = Change([record for _, record in missing], stamped(new_info, stamp), at)
+        return finish(view, change, added) if finish and added else change
 
     for run, size, is_last in _runs(file.lines):
         # A file with problems is read again next time, so that they are reported again.

@@ -1,0 +1,123 @@
+"""Recognising a fork, and the entries that it copied.
+
+Each way of forking leaves other signs:
+
+| `/branch`                          | The same uuids, and `forkedFrom` on each entry.                    |
+| The SDK's `fork_session`           | New uuids, and `forkedFrom` on each entry.                         |
+| `--fork-session`, lately           | The same uuids, and `requestSessionId` on each response.           |
+| `--fork-session`, in 2.0           | The same uuids. Some entries keep the old `sessionId`.             |
+| `--fork-session`, in between       | The same uuids, and nothing else.                                  |
+| Every `--resume`, before version 2 | New times, and at first new uuids. Only a response keeps its id.   |
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from ...log import Info, codec
+from ..shared.fields import Json, obj, objects, text
+from ..shared.ids import UUID
+from ..shared.stamps import micros
+from .entries import response_id
+
+_Item = TypeVar("_Item")
+
+_RANDOM_ID_LENGTH = 16
+_MARKS = frozenset({"forkedFrom", "requestSessionId", "isCompactSummary"})
+_TRANSCRIPT_POINTER = re.compile(rf"read the full transcript at: .{{0,4096}}?({UUID.pattern})\.jsonl")
+"""A summary ends with the path of the transcript in which it was made."""
+
+
+def identified(transcript: Iterable[tuple[_Item, Json]]) -> Iterator[tuple[_Item, str]]:
+    """Each entry of the main chain with its identities. A copy shares at least one with its original."""
+    unanswered: list[tuple[_Item, Json]] = []
+    for item, entry in transcript:
+        if not is_linked(entry):
+            continue
+        for entry_id in filter(None, (text(entry, "uuid"), text(obj(entry, "forkedFrom"), "messageUuid"))):
+            yield item, _name(entry_id, entry)
+        # For a copy with new uuids, an entry is known by its content and the response that came next.
+        if entry.get("type") in ("user", "assistant"):
+            unanswered.append((item, entry))
+        if len(response := response_id(entry)) >= _RANDOM_ID_LENGTH:
+            yield from ((waiting, codec.digest(response, _gist(said))) for waiting, said in unanswered)
+            unanswered.clear()
+
+
+def with_family(info: Info, session_id: str, entries: list[Json]) -> Info:
+    """The session's info, with what these entries say of its relatives."""
+    roots = list(dict.fromkeys([*info.roots, *_roots_in(entries)]))
+    return info.but(origin=origin_in(entries, session_id) or info.origin, roots=roots or ())
+
+
+def _roots_in(entries: Iterable[Json]) -> Iterator[str]:
+    """Names for each start of a chain. A fork that is made after a compaction has only the last chain."""
+    is_unanswered = False
+    for entry in entries:
+        if entry.get("parentUuid", "") is None and is_linked(entry):
+            is_unanswered = entry.get("type") == "user"
+            yield _name(entry["uuid"], entry)
+        elif is_unanswered and is_linked(entry) and (response := response_id(entry)):
+            is_unanswered = False
+            if len(response) >= _RANDOM_ID_LENGTH:
+                yield response
+
+
+def origin_in(entries: list[Json], session_id: str) -> str | None:
+    """The session that the entries say they were copied from. In a copy of a copy, the last that is named."""
+    last = next((entry for entry in reversed(entries) if copied_from(entry, session_id)), None)
+    if last is None:
+        return None
+    if "requestSessionId" not in last and "forkedFrom" in last and is_dated_copy(entries):
+        # `--fork-session` has copied the marks of an earlier fork.
+        return None
+    # A transcript that has none but another session's entries has been renamed, or was written by another program.
+    is_renamed = not any(entry.get("sessionId") == session_id for entry in entries) and "forkedFrom" not in last
+    return None if is_renamed else copied_from(last, session_id)
+
+
+def copied_from(entry: Json, session_id: str) -> str:
+    """The other session that the entry names as its own, if it does."""
+    if _MARKS.isdisjoint(entry) and entry.get("sessionId") == session_id:
+        return ""
+    pointer = _TRANSCRIPT_POINTER.search(_gist(entry)) if entry.get("isCompactSummary") else None
+    names = (
+        text(obj(entry, "forkedFrom"), "sessionId"),
+        text(entry, "requestSessionId"),
+        text(entry, "sessionId"),
+        pointer[1] if pointer else "",
+    )
+    return next((name for name in names if name and name != session_id), "") if is_linked(entry) else ""
+
+
+def opened_at(entries: Iterable[Json]) -> int:
+    """When the first prompt was queued, if that is noted ahead of the conversation. In a terminal it is not."""
+    for entry in entries:
+        if is_linked(entry):
+            break
+        if entry.get("type") == "queue-operation":
+            return micros(entry, "timestamp")
+    return 0
+
+
+def is_dated_copy(entries: list[Json]) -> bool:
+    """Whether the transcript has a response, or a summary, from before it was opened."""
+    answers = (entry for entry in entries if response_id(entry) or entry.get("isCompactSummary"))
+    return 0 < micros(next(answers, {}), "timestamp") < opened_at(entries)
+
+
+def is_linked(entry: Json) -> bool:
+    """Whether the entry is part of the main agent's chain, which is all that a fork copies."""
+    return "parentUuid" in entry and bool(text(entry, "uuid")) and not entry.get("isSidechain")
+
+
+def _name(entry_id: str, entry: Json) -> str:
+    """Claude's ids are random. Other programs number their entries, so those are told apart by their content."""
+    return entry_id if len(entry_id) >= _RANDOM_ID_LENGTH else codec.digest(entry_id, _gist(entry))
+
+
+def _gist(entry: Json) -> str:
+    """The content, less what copying changes: text becomes a block, and old tool output may be cleared."""
+    body = obj(entry, "message")
+    blocks = objects(body, "content")
+    return text(body, "content") or "".join(text(b, "text") or text(b, "id") or text(b, "tool_use_id") for b in blocks)
