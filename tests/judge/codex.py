@@ -127,7 +127,7 @@ class CodexDriver(Driver, Codex):
         self.send(f"# Context from my IDE setup:\n\n{tabs}\n\n## My request for Codex:\n{self.planned()}\n")
 
     def slash_command(self):
-        name = self.script.word("aside")
+        name = f"chore-{len(self.script.words)}"
         (skill := self.folder / "skills" / name / "SKILL.md").parent.mkdir(parents=True)
         skill.write_text(f"---\nname: {name}\ndescription: A chore.\n---\n{self.script.word('file')}\n")
         self.send(f"${name} {self.planned()}", {"type": "skill", "name": name, "path": str(skill)})
