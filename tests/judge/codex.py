@@ -28,7 +28,7 @@ _SCRIPTING_MODEL = "gpt-6.3-astra"
 """It calls every tool from a script."""
 
 _SETTINGS = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\nfeatures.multi_agent = true\n'
-_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 _SURROUNDINGS = ("<environment_context>", "# AGENTS.md instructions")
 
 
@@ -119,7 +119,7 @@ class CodexDriver(Driver, Codex):
         return sent
 
     def attach(self):
-        (image := self.cwd / "pixel.png").write_bytes(base64.b64decode(_PIXEL))
+        (image := self.cwd / "pixel.png").write_bytes(base64.b64decode(PIXEL))
         self.send(self.planned(), {"type": "localImage", "path": str(image)})
 
     def editor_prompt(self):
@@ -147,7 +147,7 @@ class CodexDriver(Driver, Codex):
     def generate_image(self):
         word = self.script.word("call")
         call = {"type": "image_generation_call", "id": f"ig_{len(self.script.words)}", "status": "completed"}
-        self.turn([Raw({**call, "revised_prompt": word, "result": _PIXEL}), self.script.word("reply")])
+        self.turn([Raw({**call, "revised_prompt": word, "result": PIXEL}), self.script.word("reply")])
 
     def subagent(self):
         self.script.plan(task := self.script.word("task"))

@@ -2,7 +2,7 @@ import pytest
 
 from strands_pond.clients.shared.lines import zstd
 
-from .samples import COMPRESSED, FORK, PARENT, PLAIN, PROJECT, copied, entries_in, jsonl, rollout_id, said_in
+from ..importing.samples import COMPRESSED, FORK, PARENT, PLAIN, PROJECT, copied, entries_in, jsonl, rollout_id, said_in
 
 FORK_HISTORY = ["Count the ducks", "Checking.", "Done: 3 ducks.", "Fork me", "ok"]
 
