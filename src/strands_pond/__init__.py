@@ -16,7 +16,7 @@ from .errors import (
     UnsupportedError,
 )
 from .model import Hit, Message, Part, Session, Usage
-from .operations.reports import CopyReport, EraseReport, ImportReport, Resumed
+from .operations.reports import CopyReport, EraseReport, ImportReport, RedactReport, Resumed
 from .pond import Pond
 from .stores.base import Status
 
@@ -46,6 +46,7 @@ __all__ = [
     "PondRepository",
     "PondSessionManager",
     "PondStorage",
+    "RedactReport",
     "Resumed",
     "Session",
     "Status",

@@ -81,7 +81,7 @@ class Message(Struct):
     def tool_text(self) -> str:
         """The message's tool calls and results, as text."""
         return "\n".join(
-            part.text if part.type == "tool_result" else " ".join([part.name, *_leaves(part.params)])
+            part.text if part.type == "tool_result" else " ".join([part.name, *leaves(part.params)])
             for part in self.parts
             if part.type in ("tool_call", "tool_result")
         )
@@ -128,9 +128,10 @@ class Hit(Struct, frozen=True):
     """Where the query's words are in `snippet`."""
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def leaves(value: Any) -> Iterator[str]:
+    """The strings and numbers in some JSON, less its keys."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
+            yield from leaves(item)
     elif isinstance(value, str | int | float):
         yield str(value)

@@ -4,9 +4,10 @@ import atexit
 import copy
 import logging
 import os
+import re
 import weakref
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from pathlib import Path
@@ -16,8 +17,9 @@ from .errors import DamagedError, InvalidInputError, NotFoundError, PondError
 from .log import amend, clock, codec
 from .log.limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
 from .model import Hit, Message, Role, Session
-from .operations import copying, erasing, reading, resuming
-from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, Resumed
+from .operations import copying, erasing, reading, recovering, resuming
+from .operations.redacting import calls as redacting
+from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
 from .operations.writer import Writer
 from .search.index import Embedding, Mode, Search
@@ -71,6 +73,9 @@ class Pond:
         self._embedding = cache(lambda: _load_embedding(embedder))
         self.url = self._scope.store.url
         _writers.add(self._scope.writer)
+        if self._scope.store.is_local:
+            with suppress(PondError):
+                recovering.finish_tasks(self._scope)
 
     def __repr__(self) -> str:
         confined = "" if self._scope.project is None else f".project({self._scope.project!r})"
@@ -227,18 +232,58 @@ class Pond:
         )
         return resuming.resume(self._scope, session_id, request)
 
+    def redact(self, session_id: str, message_id: Message | str, *, replacement: str = "[redacted]") -> RedactReport:
+        """Replace one message's content: here, in its origin and in every copy. The bytes are then gone."""
+        message_id = message_id.id if isinstance(message_id, Message) else message_id
+        with self._redacting(replacement, dry_run=False):
+            return redacting.redact(self._scope, self._scope.key(session_id), message_id, replacement)
+
+    def scrub(
+        self,
+        secret: str | re.Pattern[str],
+        *,
+        session_id: str | None = None,
+        replacement: str = "[redacted]",
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> RedactReport:
+        """Replace each occurrence of a string or a pattern, and leave the rest. The bytes are then gone.
+
+        With `session_id`, only in that session, its subagents, and wherever its messages came from or were copied to.
+        """
+        with self._redacting(replacement, dry_run):
+            key = None if session_id is None else self._scope.key(session_id)
+            return redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
+
+    @contextmanager
+    def _redacting(self, replacement: str, dry_run: bool) -> Iterator[None]:
+        # Model APIs refuse a text block that is blank.
+        if not check_id(replacement, "replacement").strip():
+            raise InvalidInputError("The replacement must not be blank.")
+        erasing.require_erasure(self._scope)
+        if not dry_run:
+            recovering.recover(self._scope)
+        yield
+        if not dry_run:
+            recovering.finish_purges(self._scope)
+
     def erase(
         self, session_id: str, allow_reuse: bool = False, cascade: bool = False, *, dry_run: bool = False
     ) -> EraseReport:
         """Remove every byte of a session, and of the sessions converted or branched from it.
 
         If one of those has been continued this raises, unless `cascade`. The id cannot be used again, unless
-        `allow_reuse`.
+        `allow_reuse`, which also lifts the ban from an earlier erasure.
         """
         return erasing.erase(self._scope, session_id, "erase" if cascade else "refuse", allow_reuse, dry_run)
 
-    def erase_all(self, older_than: timedelta | datetime | None = None, dry_run: bool = False) -> EraseReport:
-        """Erase everything in this project, or the sessions that have been idle for longer than `older_than`."""
+    def erase_all(
+        self, older_than: timedelta | datetime | None = None, dry_run: bool = False, *, allow_reuse: bool | None = None
+    ) -> EraseReport:
+        """Erase everything in this project, or the sessions that have been idle for longer than `older_than`.
+
+        Unless `allow_reuse` says otherwise, their ids may be used again only with `older_than`.
+        """
         if older_than is None:
             if self._scope.project is None:
                 raise InvalidInputError("This would erase every project. Name a project, or give older_than.")
@@ -251,7 +296,8 @@ class Pond:
             raise InvalidInputError(
                 f"older_than is a timedelta that is not negative, or a datetime; not {older_than!r}."
             )
-        return erasing.erase_all(self._scope, idle_since, dry_run)
+        allow_reuse = older_than is not None if allow_reuse is None else allow_reuse
+        return erasing.erase_all(self._scope, idle_since, allow_reuse, dry_run)
 
     def copy_to(self, other: "Pond | PathLike", *, progress: Progress | None = None) -> CopyReport:
         """Bring another store up to date with this one, erasures and redactions included, and verify it."""
@@ -264,8 +310,10 @@ class Pond:
         """Counts and sizes. With `check`, it finishes erasures, verifies every record and rebuilds a damaged index."""
         if check:
             with suppress(DamagedError):
-                self._scope.store.recover(self._scope.project)
-        return self._scope.store.status(self._scope.project, check)
+                recovering.recover(self._scope)
+        status = self._scope.store.status(self._scope.project, check)
+        status.unfinished_erasures += len(self._scope.store.tasks(self._scope.project))
+        return status
 
 
 def _load_embedding(embedder: "EmbedderLike") -> Embedding:

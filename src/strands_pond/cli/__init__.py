@@ -2,7 +2,7 @@
 
 import click
 
-from . import moving, reading, upkeep
+from . import moving, reading, redacting, upkeep
 from .context import Context, Group
 
 
@@ -34,6 +34,8 @@ for command in (
     moving.import_,
     moving.resume,
     moving.copy,
+    redacting.redact,
+    redacting.scrub,
     upkeep.erase,
     upkeep.status,
 ):

@@ -113,9 +113,13 @@ def copy(context: Context, destination: str, as_json: bool) -> None:
     with Pond(destination) as target, progress(f"Copying to {target.url}") as advance:
         report = pond.copy_to(target, progress=advance)
     if as_json:
-        return print_json(report)
-    notes = {"unchanged": report.unchanged, "erased there too": report.erased, "already erased there": report.refused}
-    details = "".join(f"; {count:,} {note}" for note, count in notes.items() if count)
-    return click.echo(
-        f"Copied and verified {counted(report.records, 'record')} of {counted(report.sessions, 'session')}{details}."
-    )
+        print_json(report)
+    else:
+        notes = {"unchanged": report.unchanged, "erased there too": report.erased}
+        details = "".join(f"; {count:,} {note}" for note, count in notes.items() if count)
+        amount = f"{counted(report.records, 'record')} of {counted(report.sessions, 'session')}"
+        click.echo(f"Copied and verified {amount}{details}.")
+    if report.refused:
+        raise click.ClickException(
+            f"Refused {counted(report.refused, 'session')} already erased there. To keep them, copy to a new store."
+        )

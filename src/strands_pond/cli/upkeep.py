@@ -28,7 +28,9 @@ def _age(value: str) -> timedelta:
 @click.option("--all", "everything", is_flag=True, help="Everything in the --project.")
 @click.option("--older-than", type=_age, metavar="AGE", help="Every session idle for longer than this, such as 90d.")
 @click.option("--cascade", is_flag=True, help="Also sessions that were made from it and continued.")
-@click.option("--allow-reuse", is_flag=True, help="Let the id be used again.")
+@click.option(
+    "--allow-reuse/--no-reuse", default=None, help="Let the id be used again.  [default: only with --older-than]"
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @json_option
@@ -39,7 +41,7 @@ def erase(
     everything: bool,
     older_than: timedelta | None,
     cascade: bool,
-    allow_reuse: bool,
+    allow_reuse: bool | None,
     dry_run: bool,
     yes: bool,
     as_json: bool,
@@ -47,12 +49,15 @@ def erase(
     """Erase a session, a project or what is old, for good. A session takes its whole id."""
     if (session is None) != (everything or older_than is not None):
         raise click.UsageError("Give a session's whole id, or else --all or --older-than.")
-    if session is None and (cascade or allow_reuse):
-        raise click.UsageError("--cascade and --allow-reuse are for one session, not for --all or --older-than.")
+    if session is None and cascade:
+        raise click.UsageError("--cascade is for one session, not for --all or --older-than.")
     pond = context.open()
     if everything and older_than is None and context.project is None:
         raise click.ClickException("That would erase every project. Put --project NAME first, or add --older-than.")
-    run = partial(pond.erase_all, older_than) if session is None else partial(pond.erase, session, allow_reuse, cascade)
+    if session is None:
+        run = partial(pond.erase_all, older_than, allow_reuse=allow_reuse)
+    else:
+        run = partial(pond.erase, session, bool(allow_reuse), cascade)
     try:
         if not (yes or dry_run):
             _confirm(run(dry_run=True))

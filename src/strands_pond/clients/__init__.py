@@ -13,6 +13,7 @@ from .codex import Codex
 from .conversion import note
 from .opencode import Opencode
 from .resumer import Resumer
+from .shared.rewriting import Editor, Rewriter
 from .strands import Strands
 
 CLIENTS: list[Client] = [
@@ -57,6 +58,13 @@ def usual_places() -> list[Path]:
 def read(format_name: str, record: Record) -> Message | None:
     """What a record says by itself, or None if it is bookkeeping. Prefer `reader` where the session is at hand."""
     return _read(of(format_name).read, record)
+
+
+def rewrite(format_name: str, record: Record, editor: Editor) -> tuple[bytes, Rewriter]:
+    """The record's body as the editor leaves it, and an account of what was done."""
+    client = of(format_name)
+    rewriter = Rewriter(editor, client.free_fields, client.mend)
+    return client.rewrite(record, rewriter), rewriter
 
 
 def reader(view: View) -> Reader:

@@ -1,14 +1,14 @@
 """What a client's folder provides: first of all, the meaning of its records."""
 
 from collections.abc import Callable, Container, Iterable
-from typing import Any
 
-from ..log import MAIN, Info, Record, View
+from ..log import MAIN, Info, Record, View, codec
 from ..model import Message
 from .importer import Importer
 from .resumer import Resumer
 from .server import ServerLayout
-from .shared.redaction import Redaction
+from .shared.fields import Json
+from .shared.rewriting import Rewriter
 
 
 class Client:
@@ -22,6 +22,10 @@ class Client:
     """Whether an id means one session wherever it is found. An application's own ids mean one only in a project."""
     revision = 0
     """Raise it when `describe` or `repairs` learns something. The next import then applies both to older sessions."""
+    free_fields: tuple[str, ...] = ("input", "arguments")
+    """The fields of its records whose shape is up to a user or a tool."""
+    repeats_text = True
+    """Whether its bookkeeping entries may repeat what was said."""
     resumer: Resumer | None = None
     """None for a client that is only imported from."""
     on_server = ServerLayout()
@@ -68,6 +72,26 @@ class Client:
         """The entries that the session copied from relatives that hold these identities."""
         return []
 
-    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
-        """One value from inside a record, less redacted content that is there in a shape of the client's own."""
-        return value
+    def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
+        """The record's body with some text taken out."""
+        old = codec.decode(record.body)
+        return record.body if (new := rewriter.visit(old)) is old else codec.encode(new)
+
+    def mend(self, old: Json, new: Json, replacement: str) -> Json:
+        """Put right an object that text was taken out of, so that the model's API still accepts it.
+
+        An emptied file has to become text, and reasoning that no longer matches its signature is not to be sent.
+        """
+        return new
+
+    def attached(self, view: View, entry: Record) -> list[Record]:
+        """Other records that hold this entry's content. One that is given an empty body is removed when that goes."""
+        return []
+
+    def completed_by(self, view: View, values: list[Record]) -> list[Record]:
+        """The entries whose `reader` takes text from these values. When one changes, they are indexed again."""
+        return []
+
+    def is_outdated(self, view: View, record: Record) -> bool:
+        """Whether a writer has made this record from a message that has been redacted since it read it."""
+        return False

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ..log import Info, Key, Plan, View
+from ..log import Info, Key, Plan, Record, View
 from .shared.stamps import Stamp
 
 if TYPE_CHECKING:
@@ -34,6 +34,9 @@ class Job(Protocol):
 
     def add(self, where: object, key: Key, source: str, plan: Plan, size: int) -> None:
         """Queue a write of about `size` bytes. `where` names its origin in any problem."""
+
+    def redact(self, key: Key, source: str, records: Sequence[Record]) -> None:
+        """Call this before adding records that redact stored entries, so that they reach every copy."""
 
     def flush(self) -> None:
         """Make the writes that are queued."""

@@ -66,8 +66,8 @@ class Info(Struct, forbid_unknown_fields=True):
     """Files that it was imported from."""
     redacted: bool = False
     """Whether it has a `Ledger` of text that was taken out."""
-    recalled_by: Sequence[Key] = ()
-    """Sessions in which a tool has quoted it."""
+    recalled: bool = False
+    """Whether a tool has quoted it in another session."""
     copied: Copied | None = None
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""

@@ -1,14 +1,33 @@
 """Copying one store into another, whatever their stores."""
 
+from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..clients.shared.ledger import LEDGER, Ledger
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
-from ..log import Change, Copied, Head, Key, Record, Tombstone, View, all_records, bans, codec, differences, rules_out
+from ..log import (
+    MAIN,
+    Change,
+    Copied,
+    Head,
+    Key,
+    Record,
+    Tombstone,
+    View,
+    all_entries,
+    all_records,
+    bans,
+    codec,
+    differences,
+    rules_out,
+)
 from ..log.limits import MIB
 from ..stores.base import Erasing, Listing
 from . import erasing
+from .recovering import recover
+from .redacting.calls import replay
 from .reports import CopyReport, Progress
 from .scope import Scope
 from .writer import Decision
@@ -67,7 +86,10 @@ class _Session:
     def _mirror(self, view: View | None) -> _Outcome:
         """Make the destination the same as the source."""
         source, records = self.head, differences(self.records, view)
-        takes_back = view is not None and any(self._takes_back(record, view) for record in records)
+        # A redacted value may have been written again since, and then only the ledger tells.
+        takes_back = view is not None and any(
+            self._takes_back(r, view) or (r.stream, r.slot) == (MAIN, LEDGER) for r in records
+        )
         purge = takes_back or any(not record.body for record in records)
         change = Change(records, source.info, source.updated_at, purge, source.epoch)
         version = change.applied_to(source.key, view.head if view else None).version
@@ -80,6 +102,8 @@ class _Session:
         deleted_there = set(stored.info.deleted) - set(source.info.deleted)
         added, taken_back, clashes = [], [], False
         for record in differences(self.records, view):
+            if (record.stream, record.slot) == (MAIN, LEDGER):
+                continue
             old = view.get(record.stream, record.slot)
             if old is None:
                 added += [] if codec.digest(record.stream) in deleted_there else [record]
@@ -132,6 +156,7 @@ def _came_from(copy: Head, original: Head) -> bool:
 class _Copy:
     def __init__(self, source: Scope, target: Scope, project: str | None) -> None:
         self._source = source.store
+        self._source_scope = Scope(source.writer, project)
         self._target = target.store
         self._scope = target
         self._project = project
@@ -140,7 +165,7 @@ class _Copy:
         self._unpurged: list[Key] = []
 
     def run(self, progress: Progress | None) -> CopyReport:
-        self._source.recover(self._project)
+        recover(self._source_scope)
         versions = self._source.versions(self._project)
         stored = self._carry_erasures(versions.keys())
         current = {
@@ -149,11 +174,18 @@ class _Copy:
             if (copied := head.info.copied) and (copied.epoch, copied.version) == versions.get(key)
         }
         self._report.unchanged = sum(bool(key.session_id) for key in current)
-        keys = [key for key in versions if key not in current and key not in self._unpurged]
+        # The destination may have erased a session, and since given its id to another.
+        erased = _by_session(self._target.tombstones(self._project))
+        refused = {
+            key for key, (epoch, _) in versions.items() if key in stored and rules_out(erased[key.digests[1]], epoch)
+        } - current
+        self._report.refused = sum(bool(key.session_id) for key in refused)
+        keys = [key for key in versions if key not in current and key not in refused and key not in self._unpurged]
         batch: list[_Session] = []
         size = 0
         for done, view in enumerate(self._source.read_many(keys), 1):
             if view:
+                self._carry_redactions(view, stored.get(view.head.key))
                 batch.append(_Session(view.head, all_records(view)))
                 size += sum(len(record.body) for record in batch[-1].records)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS:
@@ -162,12 +194,12 @@ class _Copy:
             if progress:
                 progress(done, len(keys))
         self._write(batch)
-        self._target.recover(self._project)
+        recover(Scope(self._scope.writer, self._project))
 
         if self._unpurged:
             raise UnsupportedError(
                 f"The copy is done, but a pond server cannot take back what was erased or redacted in "
-                f"{_names(self._unpurged)}. Copy to a new server, or to a file or S3."
+                f"{_names(list(dict.fromkeys(self._unpurged)))}. Copy to a new server, or to a file or S3."
             )
         if self._diverged:
             raise ConflictError(
@@ -177,9 +209,7 @@ class _Copy:
 
     def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
-        tombstones: dict[str, list[Tombstone]] = {}
-        for tombstone in self._source.tombstones(self._project):
-            tombstones.setdefault(tombstone.session_digest, []).append(tombstone)
+        tombstones = _by_session(self._source.tombstones(self._project))
         stored = {head.key: head for head in self._target.heads(Listing(self._project, hidden=True))}
         for key, head in list(stored.items()):
             stones = tombstones.get(key.digests[1], [])
@@ -197,6 +227,27 @@ class _Copy:
                 [tombstone for group in tombstones.values() for tombstone in group if tombstone not in known]
             )
         return stored
+
+    def _carry_redactions(self, view: View, there: Head | None) -> None:
+        """Where the destination has work or branches of its own, the same edits have to be made in those."""
+        if not view.head.info.redacted or there is None or (there.info.copied or Copied()).own_version == there.version:
+            return
+        with self._target.read(there.key) as target:
+            ledger = Ledger.of(view)
+            if (
+                target is None
+                or target.head.format != view.head.format
+                or ledger.edits.keys() <= Ledger.of(target).edits.keys()
+            ):
+                return
+            message_ids = [
+                entry.message_id
+                for entry in all_entries(view)
+                if entry.is_redaction and target.get(entry.stream, entry.slot)
+            ]
+        if not isinstance(self._target, Erasing):
+            self._unpurged.append(there.key)
+        replay(self._scope, there.key, ledger, message_ids)
 
     def _write(self, batch: list[_Session]) -> None:
         outcomes = self._scope.writer.decide_many([(session.head.key, session.plan) for session in batch])
@@ -226,6 +277,13 @@ class _Copy:
                 stored = view.get(record.stream, record.slot) if view else None
                 if (stored.body if stored else b"") != record.body:
                     raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")
+
+
+def _by_session(tombstones: list[Tombstone]) -> defaultdict[str, list[Tombstone]]:
+    found = defaultdict(list)
+    for tombstone in tombstones:
+        found[tombstone.session_digest].append(tombstone)
+    return found
 
 
 def _names(keys: list[Key]) -> str:

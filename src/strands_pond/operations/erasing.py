@@ -1,20 +1,19 @@
 """Deciding what an erasure takes with it. The store removes the bytes."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
-from .. import clients
-from ..clients.base import Client
 from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
-from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Kind, Record, View, backwards, new_epoch
+from ..log import LOOSE, MAIN, Head, Key, Kind, bans, new_epoch
 from ..stores.base import Erasing, Listing
-from . import families, lineage
-from .reading import head_of, listed_head, messages_of
+from . import aftermath, families, lineage, tasks
+from .reading import head_of, listed_head
+from .recovering import finish_purges, recover
+from .redacting.descriptions import is_bookkeeping
 from .reports import EraseReport
 from .scope import Scope
-from .writer import Writer
 
 OnContinued = Literal["refuse", "erase", "spare"]
 
@@ -27,13 +26,16 @@ def erase(
         head = _head(scope, session_id)
     except NotFoundError:
         # An erasure that raised or was killed has already taken the session out of sight.
-        scope.store.recover(scope.project)
+        recover(scope)
         tombstones = [tombstone for tombstone in scope.store.tombstones(scope.project) if tombstone.had_id(session_id)]
         if not tombstones:
             raise
-        # A chat that was cleared can still be erased for good, unless it is unclear whose is meant.
-        if not (allow_reuse or dry_run) and len({tombstone.project_digest for tombstone in tombstones}) == 1:
-            store.add_tombstones([tombstones[0]._replace(epoch=new_epoch(), kind=Kind.BANNED)])
+        # A cleared chat can still be banned, and a ban lifted, unless it is unclear whose chat is meant.
+        if not dry_run and len({tombstone.project_digest for tombstone in tombstones}) == 1:
+            if allow_reuse:
+                store.add_tombstones([ban._replace(kind=Kind.LIFTED) for ban in bans(tombstones)])
+            elif not bans(tombstones):
+                store.add_tombstones([tombstones[0]._replace(epoch=new_epoch(), kind=Kind.BANNED)])
         return EraseReport()
     report = EraseReport()
     _erase_derived(scope, [head], on_continued, report, dry_run)
@@ -51,10 +53,10 @@ def erase_head(
     return report
 
 
-def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseReport:
+def erase_all(scope: Scope, idle_since: int | None, allow_reuse: bool, dry_run: bool) -> EraseReport:
     require_erasure(scope)
     if not dry_run:
-        scope.store.recover(scope.project)
+        recover(scope)
     heads = scope.store.heads(Listing(scope.project, before=None if idle_since is None else (idle_since, Key("", ""))))
     if idle_since is not None:
         heads = list(_still_idle(scope, heads, idle_since))
@@ -62,18 +64,8 @@ def erase_all(scope: Scope, idle_since: int | None, dry_run: bool) -> EraseRepor
     _erase_derived(scope, heads, "spare", report, dry_run)
     if idle_since is None and scope.project is not None:
         _erase_loose_values(scope, Key(scope.project, LOOSE), report, dry_run)
-    _erase(scope, heads, report, dry_run, idle_since=idle_since)
+    _erase(scope, heads, report, dry_run, not allow_reuse, idle_since)
     return report
-
-
-def remove_offloaded(writer: Writer, client: Client, project: str, call_ids: set[str]) -> None:
-    """Remove the results of these tool calls from the project's loose values."""
-
-    def plan(view: View | None) -> Change | None:
-        records = [Record(MAIN, name, REMOVED) for name, call in _offloaded(view, client).items() if call in call_ids]
-        return Change(records, purge=True) if records else None
-
-    writer.write(Key(project, LOOSE), plan)
 
 
 def require_erasure(scope: Scope) -> Erasing:
@@ -122,21 +114,23 @@ def _erase_derived(
             return
 
 
-def _derived(scope: Scope, parent: Head, on_continued: OnContinued, seen: set[Key]) -> Iterator[Head]:
+def _derived(scope: Scope, root: Head, on_continued: OnContinued, seen: set[Key]) -> list[Head]:
     """The sessions that go with this one, each after its own children."""
-    for child, continued in lineage.children(scope.store, parent):
-        if child.key in seen or (continued and on_continued == "spare"):
-            continue
-        is_out_of_reach = scope.project not in (None, child.key.project)
-        if continued and (on_continued == "refuse" or is_out_of_reach):
-            remedy = "from a Pond that is not confined to a project, " if is_out_of_reach else ""
-            raise ContinuedError(
-                f"Session {child.key.session_id!r} was made from {parent.key.session_id!r} and has been continued. "
-                f"Nothing was erased. To erase both, erase {remedy}with cascade."
-            )
-        seen.add(child.key)
-        yield from _derived(scope, child, on_continued, seen)
-        yield child
+    found = [root]
+    for parent in found:
+        for child, continued in lineage.children(scope.store, parent):
+            if child.key in seen or (continued and on_continued == "spare"):
+                continue
+            is_out_of_reach = scope.project not in (None, child.key.project)
+            if continued and (on_continued == "refuse" or is_out_of_reach):
+                remedy = "from a Pond that is not confined to a project, " if is_out_of_reach else ""
+                raise ContinuedError(
+                    f"Session {child.key.session_id!r} was made from {parent.key.session_id!r} and has been "
+                    f"continued. Nothing was erased. To erase both, erase {remedy}with cascade."
+                )
+            seen.add(child.key)
+            found.append(child)
+    return found[:0:-1]
 
 
 def _erase(
@@ -148,12 +142,17 @@ def _erase(
     idle_since: int | None = None,
 ) -> None:
     if heads and not dry_run:
-        _remove_results_of(scope, heads)
         store = require_erasure(scope)
         # First, since nothing would write them after a crash. They do no harm to a session that is spared.
         if roots := [tombstone for head in heads for tombstone in families.root_tombstones(head)]:
             store.add_tombstones(roots)
-        heads = store.erase(heads, final, idle_since)
+        foreseen = aftermath.foresee(scope, heads)
+        project = scope.project or heads[0].key.project
+        with tasks.stored(scope, project, aftermath.TASK, foreseen) if foreseen else nullcontext():
+            heads = store.erase(heads, final, idle_since)
+            aftermath.finish(scope, foreseen)
+        if foreseen:
+            finish_purges(scope)
     report.sessions += [head.session() for head in heads]
     report.files += [Path(name) for head in heads for name in head.info.files]
 
@@ -162,44 +161,6 @@ def _erase_loose_values(scope: Scope, key: Key, report: EraseReport, dry_run: bo
     with scope.store.read(key) as view:
         if view is None:
             return
-        head, report.values = view.head, len(view.names(MAIN))
+        head, report.values = view.head, sum(not is_bookkeeping(MAIN, name) for name in view.names(MAIN))
     if not dry_run:
         require_erasure(scope).erase([head], final=False)
-
-
-def _remove_results_of(scope: Scope, heads: list[Head]) -> None:
-    """A client may offload large tool results to keys that name no session, only the call."""
-    for project, client in {(head.key.project, clients.of(head.format)) for head in heads}:
-        if not client.offloaded_call:
-            continue
-        with scope.store.read(Key(project, LOOSE)) as view:
-            calls = set(_offloaded(view, client).values())
-        if not calls:
-            continue
-        going = [head for head in heads if head.key.project == project]
-        doomed = {call for head in going for call in _call_ids(scope, head.key)} & calls
-        if doomed and any(map(_has_relatives, going)):
-            # A branch shares its parent's results, so they go with the last session that refers to them.
-            keys = {head.key for head in going}
-            for other in scope.store.heads(Listing(project, client.source)):
-                if other.key not in keys and _has_relatives(other):
-                    doomed -= _call_ids(scope, other.key)
-        remove_offloaded(scope.writer, client, project, doomed)
-
-
-def _offloaded(view: View | None, client: Client) -> dict[str, str]:
-    """The id of the call that each loose value is a result of, if it is one."""
-    if view is None or client.offloaded_call is None:
-        return {}
-    return {name: call for name in view.names(MAIN) if (call := client.offloaded_call(name))}
-
-
-def _has_relatives(head: Head) -> bool:
-    return bool(head.info.parent or head.info.children)
-
-
-def _call_ids(scope: Scope, key: Key) -> set[str]:
-    with suppress(DamagedError), scope.store.read(key) as view:
-        messages = messages_of(view, backwards(view)) if view and clients.is_known(view.head.format) else ()
-        return {part.call_id for message in messages for part in message.parts} - {""}
-    return set()

@@ -6,14 +6,17 @@ then searched, and its tokens counted, in exactly one session.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
 from .. import clients
-from ..log import INHERITED, Change, Head, Info, Key, Kind, Tombstone, View, amend
+from ..clients.shared.ledger import Ledger
+from ..log import INHERITED, Change, Head, Info, Key, Kind, Record, Tombstone, View, amend
 from . import lineage
+from .redacting.calls import replay
+from .scope import Scope
 from .writer import Writer
 
 
@@ -57,6 +60,25 @@ class Families:
         return members, names
 
 
+class _Held(Container[str]):
+    """What the older sessions of a family hold, or held before it was redacted."""
+
+    def __init__(self) -> None:
+        self.identities: set[str] = set()
+        self.redactions = Ledger()
+
+    def __contains__(self, identity: object) -> bool:
+        return identity in self.identities or self.redactions.had_identity(str(identity))
+
+    def maybe_redacted(self, view: View, copies: list[Record]) -> list[str]:
+        """The ids of the new copies, less those whose originals are there untouched."""
+        if not self.redactions.edits:
+            return []
+        identities = {record.message_id: name for record, name in clients.of(view.head.format).identified(view)}
+        names = ((r.message_id, identities.get(r.message_id, "")) for r in copies if not r.marks & INHERITED)
+        return [at for at, name in names if name not in self.identities or self.redactions.had_identity(name)]
+
+
 def compare(writer: Writer, heads: Iterable[Head]) -> None:
     """Set parents and mark copies, in each family among one client's sessions that has grown since this last ran."""
     by_key, families = {head.key: head for head in heads}, Families()
@@ -74,8 +96,8 @@ def _compare_family(writer: Writer, family: list[Head]) -> None:
     client = clients.of(family[0].format)
     older: dict[str, Key] = {}
     holdings: dict[Key, set[str]] = {}
-    held = set[str]()
-    is_due, versions = False, {}
+    held = _Held()
+    is_due, versions = False, dict[Key, int]()
     for head in family:
         with writer.store.read(head.key) as view:
             if view is None:
@@ -83,27 +105,32 @@ def _compare_family(writer: Writer, family: list[Head]) -> None:
             head, own = view.head, client.identities(view)
             # A relative that has grown may now hold more of what the younger ones copied.
             is_due |= not head.info.compared
-            has_copy = is_due and bool(held) and bool(client.copies(view, held))
+            copies = client.copies(view, held) if is_due and versions else []
+            suspects = held.maybe_redacted(view, copies)
+            ledger = Ledger.of(view)
         parent = older.get(head.info.origin or "")
-        if parent is None and has_copy and not head.info.subagent:
-            parent = max(holdings, key=lambda key: len(holdings[key] & own))
+        if parent is None and copies and not head.info.subagent:
+            parent = max(holdings, key=lambda key: len(holdings[key] & own), default=None)
         if head.info.parent and not head.info.parent_inferred:
             parent = head.info.parent
         if is_due and parent:
             # The link comes first, so that no erasure of the parent can miss a child that depends on it.
             lineage.link(writer, parent, head.key)
+            if held.redactions.edits:
+                replay(Scope(writer, head.key.project), head.key, held.redactions, suspects)
             writer.write(head.key, partial(_inherit, parent, held))
         versions[head.key] = head.updated_at
         older.setdefault(head.key.session_id, head.key)
         if not head.info.subagent:
             holdings[head.key] = own
-        held |= own
+        held.identities |= own
+        held.redactions.join(ledger)
     # The youngest first: until the oldest that has grown is noted, an interrupted run is done again.
     for key, updated_at in reversed(versions.items()):
         writer.write(key, partial(_note_compared, updated_at))
 
 
-def _inherit(parent: Key, held: set[str], view: View | None) -> Change | None:
+def _inherit(parent: Key, held: _Held, view: View | None) -> Change | None:
     if view is None:
         return None
     info, copies = view.head.info, clients.of(view.head.format).copies(view, held)

@@ -52,6 +52,25 @@ class EraseReport:
     """Files that `resume` wrote for other clients. They are left alone."""
 
 
+@dataclass(frozen=True)
+class Place:
+    project: str
+    session_id: str
+    """Empty for a `Storage` value that belongs to no session."""
+    name: str
+    """A message's id, a value's name such as `default:state`, or `title`, `cwd` or `metadata`."""
+
+
+@dataclass
+class RedactReport:
+    sessions: list[Session] = field(default_factory=list)
+    places: list[Place] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    """Files that those sessions were imported from, or that `resume` wrote. They still hold the text."""
+    problems: list[str] = field(default_factory=list)
+    """Where the text was left, and why."""
+
+
 @dataclass
 class CopyReport:
     sessions: int = 0

@@ -13,10 +13,14 @@ from .. import clients
 from ..clients.conversion import convert
 from ..clients.conversion.turns import has_content
 from ..clients.resumer import Target
+from ..clients.shared.ledger import Ledger
 from ..clients.shared.projects import project_key
 from ..errors import ErasedError, InvalidInputError
 from ..log import INHERITED, Change, Info, Key, Record, View, all_records, clock, codec, existing, find_message
 from . import lineage
+from .origins import origins_record
+from .redacting.calls import catch_up
+from .redacting.descriptions import is_bookkeeping
 from .reports import Resumed
 from .restoring import restore
 from .scope import Scope
@@ -89,7 +93,9 @@ class _Resumption:
             choices = f"{source.epoch} {request.to} {request.before} {request.agent_id} {attempt}"
             if not self._is_native:
                 choices += f" {self._max_tokens}"
-            seed = codec.digest(*source.key, choices, self._project, self._cwd, *(r.body for r in all_records(view)))
+            bodies = (r.body for r in all_records(view) if not is_bookkeeping(r.stream, r.slot))
+            seed = codec.digest(*source.key, choices, self._project, self._cwd, *bodies)
+            ledger = Ledger.of(view)
             key = Key(self._project, self._resumer.new_id(seed))
             records = [replace(record, marks=record.marks | INHERITED) for record in self._records(view, key)]
         cwd = source.info.cwd if self._resumer.is_library else self._cwd
@@ -105,6 +111,8 @@ class _Resumption:
             _, is_usable = self._scope.writer.decide(key, plan)
         except ErasedError:
             return None
+        # A redaction that ran meanwhile could not yet see the new session.
+        catch_up(self._scope, key, source.key, ledger)
         return key if is_usable else None
 
     def _records(self, view: View, key: Key) -> list[Record]:
@@ -122,7 +130,8 @@ class _Resumption:
         )
         if not turns and not self._resumer.is_library:
             raise InvalidInputError(f"Nothing was said in session {head.key.session_id!r} to resume from.")
-        return self._resumer.write(turns, target)
+        records = self._resumer.write(turns, target)
+        return [*records, origins_record(head, turns, self._client.source, records)]
 
     def _target(self, key: Key) -> Target:
         return Target(key.session_id, key.project, self._cwd, self._source.title, self._request.agent_id)

@@ -16,7 +16,9 @@ class Scope:
 
     @property
     def store(self) -> Store:
-        return self.writer.store
+        store = self.writer.store
+        store.expire_cache(self.project)
+        return store
 
     def narrowed(self, project: str) -> "Scope":
         check_id(project, "project")

@@ -1,4 +1,4 @@
-"""The one way that operations and adapters write to a store. It keeps each session's first prompt up to date."""
+"""The one way that operations and adapters write to a store. It keeps heads current, and redacted text out."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
@@ -13,6 +13,7 @@ from .. import clients
 from ..errors import ErasedError, InvalidInputError
 from ..log import Change, FirstPrompt, Head, Info, Key, Plan, Record, View
 from ..stores.base import Store
+from .redacting.guarding import guard
 
 TITLE_LENGTH = 200
 
@@ -58,10 +59,10 @@ class Writer:
         return self._store
 
     def write(self, key: Key, plan: Plan) -> Head | None:
-        return self.store.write(key, partial(_titled, plan))
+        return self.store.write(key, partial(_completed, plan))
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
-        return self.store.write_many([(key, partial(_titled, plan)) for key, plan in writes])
+        return self.store.write_many([(key, partial(_completed, plan)) for key, plan in writes])
 
     def decide(self, key: Key, plan: Callable[[View | None], Decision[_Result]]) -> tuple[Head | None, _Result]:
         """`write`, with the plan's result."""
@@ -92,10 +93,12 @@ class Writer:
         self.release()
 
 
-def _titled(plan: Plan, view: View | None) -> Change | None:
+def _completed(plan: Plan, view: View | None) -> Change | None:
     change = plan(view)
     if change is None:
         return None
+    if view and view.head.info.redacted:
+        guard(view, change)
     before = change.info or (view.head.info if view else None)
     assert before is not None
     info = before.but(cleared=False) if before.cleared and any(record.body for record in change.records) else before

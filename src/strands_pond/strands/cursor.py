@@ -3,12 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from .. import clients
 from ..clients.strands import agent, slots
 from ..errors import ConflictError, ErasedError
 from ..log import Change, Key, Record, View
-from ..operations import erasing, redacting
 from ..operations.writer import Decision, Writer
+from . import writing
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -33,9 +32,6 @@ class Cursor:
         self.end = view.end(stream) if view else 0
         self._has_conflict = False
         self._pending: deque[tuple[Build, bool]] = deque()
-        # What a redaction has yet to take out of other sessions, and out of offloaded tool results.
-        self._redacted_texts: dict[str, str] = {}
-        self._redacted_calls: set[str] = set()
 
     def conflict(self) -> ConflictError:
         self._has_conflict = True
@@ -79,24 +75,14 @@ class Cursor:
                     raise self.conflict()
                 return Decision(None, (records, self._is_behind(view, records)))
             purge = any(record.is_replacement for record in records)
-            if purge and view:
-                # Noted before the write: one that lands and then fails leaves no original for its retry to see.
-                self._redacted_calls |= agent.redacted_calls(records)
-                self._redacted_texts |= agent.redacted_texts(view, records) if view.head.info.children else {}
             change = Change(records, None if view else agent.new_info(), purge=purge) if records else None
             return Decision(change, (records, is_behind))
 
-        head, (records, is_behind) = self._writer.decide(self.key, plan)
+        head, (records, is_behind) = writing.write(self._writer, self.key, plan)
         if head:
             self._epoch = head.epoch
             self._version = self._version if is_behind else head.version
             self.end = self._end_after(records)
-            if self._redacted_texts:
-                redacting.carry_redaction(self._writer, head, self._redacted_texts)
-                self._redacted_texts = {}
-            if self._redacted_calls:
-                erasing.remove_offloaded(self._writer, clients.of(slots.SOURCE), self.key.project, self._redacted_calls)
-                self._redacted_calls = set()
 
     def _is_behind(self, view: View, own: Sequence[Record] = ()) -> bool:
         """Whether the stream has changed, by more than these records."""
@@ -104,7 +90,9 @@ class Cursor:
             return False
         written = {record.slot for record in own}
         stored = (view.get(self._stream, name) for name in self._values if name not in written)
-        return view.end(self._stream) != self._end_after(own) or any(v and v.seq > self._version for v in stored)
+        return view.end(self._stream) != self._end_after(own) or any(
+            value and value.seq > self._version and not value.is_redaction for value in stored
+        )
 
     def _end_after(self, records: Sequence[Record]) -> int:
         end = self.end

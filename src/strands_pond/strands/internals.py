@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
 from importlib.metadata import version
+from types import FrameType
 from typing import Any
 
 import strands
@@ -47,6 +48,14 @@ def require_agent(agent: Any) -> None:
             _get(archive, name)
 
 
+def require_snapshots() -> None:
+    """Check that `PondStorage` can tell which agent a snapshot manager is saving."""
+    manager = _get(strands, "session.SnapshotSessionManager")
+    for name in ("_restore", "_save_latest"):
+        if "agent" not in inspect.unwrap(_get(manager, name)).__code__.co_varnames:
+            raise _changed(f"SnapshotSessionManager.{name}")
+
+
 def require_async() -> None:
     """Check what the adapters with async methods use."""
     _get(strands, "_async.run_async")
@@ -65,6 +74,19 @@ def calling_manager() -> Mapping[str, Any]:
             return {}
         frame = frame.f_back
     return frame.f_locals
+
+
+def calling_agent() -> Any:
+    """The agent, Graph or Swarm on whose behalf Strands is calling a `Storage`, if it is."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("strands."):
+            names = frame.f_locals
+            for caller in (names.get("agent"), names.get("orchestrator"), names.get("self")):
+                if hasattr(caller, "hooks"):
+                    return caller
+        frame = frame.f_back
+    return None
 
 
 def is_in_blocking_call() -> bool:

@@ -18,6 +18,7 @@ from ..pond import PondLike
 from ..search.index import Mode
 from ..search.query import parse
 from ..search.snippets import snippet
+from . import quotes
 from .internals import require_async
 from .workers import off_the_loop
 
@@ -96,10 +97,10 @@ class PondMemoryStore(Adapter):
             if (hit.session_id, hit.message_id) in shown:
                 continue
             with self._scope.store.read(self._scope.key(hit.session_id)) as view:
-                around = _around(view, hit) if view else []
-            if around:
-                shown.update((hit.session_id, message.id) for message in around)
-                entries.append(self._entry(hit, around, query))
+                if view and (around := _around(view, hit)):
+                    shown.update((hit.session_id, message.id) for message in around)
+                    entries.append(self._entry(hit, around, query))
+                    quotes.remember(self._writer, view, [message.id for message in around], entries[-1].content)
         return entries
 
     def _hits(self, query: str, wanted: int) -> list[Hit]:
@@ -130,7 +131,7 @@ class PondMemoryStore(Adapter):
 
     def _read_on(self, session_id: str, message_id: str, offset: int) -> str:
         key = self._scope.key(session_id)
-        room, lines = 4 * self._max_chars, []
+        room, lines, message_ids = 4 * self._max_chars, [], []
         with self._scope.store.read(key) as found:
             if session_id == self._exclude:
                 raise NotFoundError(f"Session {session_id!r} is not one to recall.")
@@ -138,12 +139,15 @@ class PondMemoryStore(Adapter):
             start = find_message(view, message_id)
             for message in _spoken(view, stream_forwards(view, start.stream, start.position)):
                 text = message.text[offset:]
+                message_ids.append(message.id)
                 lines.append(f"{message.role}: {text[:room]}")
                 if len(text) > room:
                     lines.append(f"(More: message_id={message.id!r}, offset={offset + room})")
                     break
                 room, offset = max(room - len(lines[-1]), 0), 0
-        return codec.well_formed("\n".join(lines)) or "(Nothing more was said.)"
+            result = codec.well_formed("\n".join(lines))
+            quotes.remember(self._writer, view, message_ids, result)
+        return result or "(Nothing more was said.)"
 
 
 def _spoken(view: View, records: Iterable[Record]) -> Iterable[Message]:

@@ -1,6 +1,8 @@
 """Strands' `Storage`."""
 
 import builtins
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from strands.storage import Storage
 from strands.storage.search import KeywordSearchStrategy
@@ -10,14 +12,16 @@ from strands.types.exceptions import StorageError
 from ..adapter import UNSET, Adapter, raising
 from ..clients.shared.projects import DEFAULT_PROJECT
 from ..errors import UnsupportedError
+from ..log import Key
 from ..pond import PondLike
 from ..search.english import STOP_WORDS
 from ..search.words import fold, words
-from .internals import namespaced, require_async
+from .internals import calling_agent, namespaced, require_async, require_snapshots
 from .values import Values
 from .workers import off_the_loop
 
 _storage_errors = raising(StorageError)
+_seen: WeakKeyDictionary[Any, dict[str, dict[Key, int]]] = WeakKeyDictionary()
 
 
 class PondStorage(Adapter):
@@ -31,16 +35,17 @@ class PondStorage(Adapter):
     @_storage_errors
     def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
         require_async()
+        require_snapshots()
         super().__init__(pond, project, DEFAULT_PROJECT)
         self._values = Values(self._writer, self._scope.project or DEFAULT_PROJECT)
 
     @_storage_errors
     async def write(self, key: str, data: bytes) -> None:
-        await off_the_loop(self._values.write, key, data)
+        await off_the_loop(self._values.write, key, data, self._epochs())
 
     @_storage_errors
     async def read(self, key: str) -> bytes | None:
-        return await off_the_loop(self._values.read, key)
+        return await off_the_loop(self._values.read, key, self._epochs())
 
     @_storage_errors
     async def delete(self, key: str) -> None:
@@ -59,6 +64,11 @@ class PondStorage(Adapter):
         except UnsupportedError:
             return await KeywordSearchStrategy().search(self, query)
         return [StorageSearchResult(*result) for result in found]
+
+    def _epochs(self) -> dict[Key, int]:
+        """What the calling agent has seen. A snapshot does not say which life of an id it belongs to."""
+        caller = calling_agent()
+        return {} if caller is None else _seen.setdefault(caller, {}).setdefault(self.pond.url, {})
 
     def namespace(self, prefix: str) -> Storage:
         """A view of the keys under a prefix."""

@@ -5,14 +5,15 @@ from typing import Any
 from ..clients.strands import agent, slots, snapshots
 from ..clients.strands.drafts import Draft, Positions
 from ..clients.strands.snapshots import Route, route
-from ..errors import InvalidInputError
+from ..errors import ErasedError, InvalidInputError
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, all_records, codec
 from ..log.limits import MAX_POSITION
-from ..operations import erasing, redacting
+from ..operations import erasing
 from ..operations.scope import Scope
 from ..operations.writer import Decision, Writer
 from ..search.index import Search
 from ..stores.base import Erasing, Listing
+from . import writing
 
 
 class Values:
@@ -20,7 +21,8 @@ class Values:
         self._writer = writer
         self._project = project
 
-    def write(self, name: str, data: bytes) -> Head | None:
+    def write(self, name: str, data: bytes, epochs: dict[Key, int]) -> None:
+        """`epochs` has the sessions that the caller has seen before. If one has been erased since, this raises."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f"The data for {name!r} must be bytes, not {type(data).__name__}.")
         key, to = self._place(name)
@@ -28,19 +30,20 @@ class Values:
 
         with self._writer.memo((key, to.agent_id), Positions) as positions:
 
-            def plan(view: View | None) -> Decision[dict[str, str]]:
+            def plan(view: View | None) -> Decision[None]:
+                if key in epochs and (view is None or view.head.epoch != epochs[key]):
+                    raise ErasedError.of(key.session_id)
                 draft = Draft(view and agent.check_source(view), name, to)
                 draft.put(bytes(data) if runs is None else draft.snapshot(runs, positions))
-                return Decision(draft.change(), draft.redacted_texts())
+                return Decision(draft.change(), None)
 
-            head, redacted = self._writer.decide(key, plan)
-        if head and redacted:
-            redacting.carry_redaction(self._writer, head, redacted)
-        return head
+            head, _ = writing.write(self._writer, key, plan)
+        _note(head, epochs)
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, epochs: dict[Key, int]) -> bytes | None:
         key, to = self._place(name)
         with self._writer.store.read(key) as view:
+            _note(view.head if view else None, epochs)
             return snapshots.read_value(view, name, to) if view else None
 
     def delete(self, name: str) -> None:
@@ -111,6 +114,11 @@ class Values:
             starts = {""}
         heads = (self._writer.store.heads(Listing(self._project, slots.SOURCE, start or None)) for start in starts)
         return {LOOSE} | {head.key.session_id for group in heads for head in group}
+
+
+def _note(head: Head | None, epochs: dict[Key, int]) -> None:
+    if head and head.key.session_id != LOOSE:
+        epochs.setdefault(head.key, head.epoch)
 
 
 def _is_managed(view: View) -> bool:

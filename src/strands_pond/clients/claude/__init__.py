@@ -10,7 +10,10 @@ from ...model import Message
 from ..base import Client
 from ..importer import Importer
 from ..shared.fields import object_in
-from ..shared.redaction import Redaction
+from ..shared.fields import Json
+from ..shared.rewriting import Rewriter
+from ...log import codec
+from . import redaction, spills
 from . import entries, forks, noting, reading
 from .context import context
 from .resumer import ClaudeResumer
@@ -21,6 +24,7 @@ class Claude(Client):
     source = entries.SOURCE
     name = "Claude Code"
     revision = 1
+    free_fields = ("input", "toolUseResult")
     resumer = ClaudeResumer()
     on_server = ClaudeOnServer()
 
@@ -57,8 +61,17 @@ class Claude(Client):
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         return list({record.slot: record for record, identity in self.identified(view) if identity in held}.values())
 
-    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
-        match value:
-            case {"type": "image" | "document", "source": {"data": str(data)}} if data in redaction.replacements:
-                return {"type": "text", "text": redaction.replacement}
-        return value
+    def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
+        # A spilled file is nothing but output.
+        old = codec.decode(record.body)
+        new = rewriter.visit(old, "" if isinstance(record.slot, int) else "output")
+        return record.body if new is old else codec.encode(new)
+
+    def mend(self, old: Json, new: Json, replacement: str) -> Json:
+        return redaction.mend(old, new, replacement)
+
+    def attached(self, view: View, entry: Record) -> list[Record]:
+        return spills.named_in(view, [entry])
+
+    def completed_by(self, view: View, values: list[Record]) -> list[Record]:
+        return spills.results_in(view, values)

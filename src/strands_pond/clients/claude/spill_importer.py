@@ -53,6 +53,4 @@ def _add_spills(batch: list[tuple[Record, Stamp]], view: View | None) -> Change 
         if not is_gone and (stored is None or len(stored.body) < len(record.body)):
             added.append(record)
     # The results that they complete are written again, and so indexed again.
-    names = {record.slot for record in added}
-    results = [record for record in backwards(view) if names & spills.names_in(record)] if names else []
-    return Change([*added, *reversed(results)], info, view.head.updated_at)
+    return Change([*added, *spills.results_in(view, added)], info, view.head.updated_at)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ...log import MAIN, Record, View, codec, value_of
+from ...log import MAIN, Record, View, backwards, codec, value_of
 from .blocks import parts_of
 from .layout import SPILLS
 
@@ -47,6 +47,12 @@ def names_in(record: Record) -> set[str]:
     if SPILLS.encode() not in record.body:
         return set()
     return {f"{SPILLS}/{name}" for name in _NAME.findall(codec.to_text(record.body))}
+
+
+def results_in(view: View, files: Iterable[Record]) -> list[Record]:
+    """The entries that mention these files, oldest first."""
+    names = {file.slot for file in files}
+    return [record for record in backwards(view) if names & names_in(record)][::-1] if names else []
 
 
 def named_in(view: View, records: Iterable[Record]) -> list[Record]:

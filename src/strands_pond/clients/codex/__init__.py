@@ -1,16 +1,16 @@
 """Codex. A rollout is one `{timestamp, type, payload}` a line."""
 
 from collections.abc import Callable, Container, Iterable
-from typing import Any
 
 from ...log import INHERITED, MAIN, Info, Record, View
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.redaction import Redaction
+from ..shared.fields import Json
 from .context import context
 from .copies import copies, identified
 from .headers import OPENING_LINES, described
+from .items import UNSENT
 from .lines import SOURCE, line_in
 from .messages import Reader, read_line
 from .migration import unmarked_repeats
@@ -54,12 +54,11 @@ class Codex(Client):
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         return copies(view, held)
 
-    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
-        match value:
-            case {"type": "input_image", "image_url": str(url)} if redaction.has_file(url):
-                return {"type": "input_text", "text": redaction.replacement}
-            # An event repeats a turn's texts for display, with line breaks between them.
-            case str() if field == "message":
-                for old, new in redaction.replacements.items():
-                    value = f"\n{value}\n".replace(f"\n{old}\n", f"\n{new}\n")[1:-1]
-        return value
+    def mend(self, old: Json, new: Json, replacement: str) -> Json:
+        match new.get("type"):
+            case "input_image" | "input_audio":
+                return {"type": "input_text", "text": replacement}
+            case "reasoning":
+                # The encrypted form has the text too. Codex passes over an item of a type that it does not know.
+                return {**new, "type": UNSENT, "encrypted_content": None}
+        return new

@@ -27,6 +27,8 @@ _FAILED_IN_JSON = re.compile(
 """The result of a command in the first releases, and as a script prints it."""
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
 
+UNSENT = "unsent_reasoning"
+"""The type that reasoning gets when it is redacted."""
 ENCRYPTED_SUMMARIES = ("compaction", "compaction_summary", "context_compaction")
 
 
@@ -38,7 +40,7 @@ def read_item(item: Json) -> Message | None:
             return _message(item)
         case "agent_message":
             return _blocks("tool", objects(item, "content"))
-        case "reasoning":
+        case "reasoning" | "unsent_reasoning":
             thoughts = [text(block, "text") for block in objects(item, "summary") + objects(item, "content")]
             return Message("assistant", [Part("reasoning", "\n".join(thoughts))])
         case "function_call" | "custom_tool_call" | "local_shell_call" | "tool_search_call":

@@ -1,15 +1,13 @@
 """opencode. A session is kept in the shape of its export: its `info`, and one entry a message."""
 
 from collections.abc import Container, Iterable
-from typing import Any
 
 from ...log import MAIN, Info, Record, View
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import as_object, object_in, text
-from ..shared.redaction import Redaction
-from . import entries, forks, merging
+from ..shared.fields import Json, object_in
+from . import entries, forks, merging, redaction
 from .resumer import OpencodeResumer
 
 
@@ -44,15 +42,5 @@ class Opencode(Client):
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         return forks.copies(view, held)
 
-    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
-        match value:
-            # An attachment can only be a file.
-            case list() if field == "attachments":
-                return [file for file in value if not redaction.has_file(text(as_object(file), "url"))]
-            case {"type": "file", "url": str(url)} if redaction.has_file(url):
-                ids = {name: value[name] for name in ("id", "sessionID", "messageID") if name in value}
-                return {"type": "text", **ids, "text": redaction.replacement}
-            # A title is the opening of the first prompt.
-            case str() if field == "title" and (opening := value.removesuffix("…")):
-                return redaction.replacement if redaction.on_one_line.startswith(opening) else value
-        return value
+    def mend(self, old: Json, new: Json, replacement: str) -> Json:
+        return redaction.mend(new, replacement)

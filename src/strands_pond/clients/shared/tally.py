@@ -6,9 +6,11 @@ on purpose, and are dropped only when a whole transcript is being matched agains
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache, partial
 
 from ...log import REPEAT, Record, View, codec
 from .fields import as_object, text
+from .ledger import Ledger
 from .lines import Line
 
 _PAGE = 500
@@ -66,11 +68,14 @@ class Tally:
             return self._reset(0)
         if view.head.epoch != self._epoch or (self._last and view.get(self._stream, self._last.slot) != self._last):
             self._reset(view.head.epoch)
+        ledger = cache(partial(Ledger.of, view))
         # A page at a time, so that memory does not grow with the session.
         for start in range(self._end, view.end(self._stream), _PAGE):
             for record in view.entries(self._stream, start, start + _PAGE):
                 entry = codec.decode(record.body)
                 self._ids.add(text(as_object(entry), self._id_field))
                 self._stored[codec.fingerprint(entry)] += 1
+                # Its file still has it as it was before it was redacted.
+                self._stored.update(ledger().fingerprints(record) if record.is_replacement else ())
                 self._end, self._last = record.position + 1, record
         return None

@@ -1,18 +1,17 @@
 """Strands sessions: a stream for each agent, with its messages as entries and its state as values."""
 
-import base64
 import re
-from typing import Any
+from collections.abc import Iterator
 
 from ...errors import InvalidInputError
-from ...log import Record, View, clock, codec
+from ...log import Record, View, all_entries, clock, codec
 from ...model import Message, Part
 from ..base import Client
 from ..importer import Importer
 from ..server import ServerLayout
-from ..shared.fields import as_object
-from ..shared.redaction import Redaction
-from . import agent, slots
+from ..shared.fields import Json, as_object
+from ..shared.rewriting import Rewriter
+from . import agent, redaction, slots
 from .messages import to_message
 from .resumer import StrandsResumer
 
@@ -28,6 +27,8 @@ class Strands(Client):
     source = slots.SOURCE
     name = "Strands"
     has_global_ids = False
+    free_fields = ("input", "json", "state")
+    repeats_text = False
     resumer = StrandsResumer()
     on_server = _OnServer()
     offloaded_call = staticmethod(slots.offloaded_call)
@@ -55,11 +56,21 @@ class Strands(Client):
             messages[-1].id = Record(stream, placed.position, b"").message_id
         return messages
 
-    def redact(self, value: Any, field: str | None, redaction: Redaction) -> Any:
-        match list(value.values()) if isinstance(value, dict) else None:
-            case [{"source": {"bytes": bytes(data)}}] if base64.b64encode(data).decode() in redaction.replacements:
-                return {"text": redaction.replacement}
-        return value
+    def identified(self, view: View) -> Iterator[tuple[Record, str]]:
+        # A branch keeps each message's place and time.
+        return ((entry, f"{entry.message_id} {slots.entry_in(entry).created_at}") for entry in all_entries(view))
+
+    def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
+        return redaction.rewrite(record, rewriter)
+
+    def mend(self, old: Json, new: Json, replacement: str) -> Json:
+        return redaction.mend(old, new, replacement)
+
+    def attached(self, view: View, entry: Record) -> list[Record]:
+        return list(redaction.attached(view, entry))
+
+    def is_outdated(self, view: View, record: Record) -> bool:
+        return redaction.is_outdated(view, record)
 
 
 def _stream(view: View, agent_id: str | None) -> str:

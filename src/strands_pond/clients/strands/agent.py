@@ -1,16 +1,13 @@
 """Reading an agent back, whichever class saved it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
 from ...errors import ConflictError
 from ...log import INJECTED, REMOVED, Info, Record, View, clock, codec, value_of
-from ...model import Part
-from ..shared.fields import Json, count, obj, to_base64
+from ..shared.fields import Json, count, obj
 from . import slots, snapshots
-from .messages import to_message
 
 MANAGER_STATE = "conversation_manager_state"
 INTERNAL_STATE = "_internal_state"
@@ -171,17 +168,22 @@ def gap_records(view: View, agent_id: str, position: int) -> list[Record]:
     return [Record(agent_id, slots.GAPS, codec.encode(sorted(gap for gap in chain(*around) if gap[0] < gap[1])))]
 
 
-def redactions(view: View, agent_id: str, positions: list[int], replacement: Json) -> list[Record]:
-    """Records that supersede these entries, and every other copy of the same message."""
+def copies_of(view: View, agent_id: str, positions: list[int], like: Json) -> dict[int, Record]:
+    """These entries, and every other with the same tracking id and role, as a retried prompt has."""
     originals = {record.position: record for position in positions if (record := view.get(agent_id, position))}
-    tracking_ids = {message.get("tracking_id") for message in (replacement, *map(slots.message_in, originals.values()))}
+    tracking_ids = {message.get("tracking_id") for message in (like, *map(slots.message_in, originals.values()))}
     needles = [codec.encode(tracking_id) for tracking_id in tracking_ids if tracking_id]
     for record in view.entries(agent_id) if needles else ():
         if any(needle in record.body for needle in needles):
             message = slots.message_in(record)
-            if message.get("tracking_id") in tracking_ids - {None} and message["role"] == replacement["role"]:
+            if message.get("tracking_id") in tracking_ids - {None} and message["role"] == like["role"]:
                 originals[record.position] = record
+    return originals
 
+
+def redactions(view: View, agent_id: str, positions: list[int], replacement: Json) -> list[Record]:
+    """Records that supersede these entries, and every other copy of the same message."""
+    originals = copies_of(view, agent_id, positions, replacement)
     now = clock.to_datetime(clock.now()).isoformat()
     records = []
     for position, original in originals.items():
@@ -192,24 +194,3 @@ def redactions(view: View, agent_id: str, positions: list[int], replacement: Jso
         if view.get(agent_id, f"{slots.EDIT}{position}"):
             records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
     return records
-
-
-def redacted_calls(records: Sequence[Record]) -> set[str]:
-    """The ids of the tool calls whose results these records redact."""
-    messages = (slots.message_in(record) for record in records if record.is_redaction)
-    return {part.call_id for message in messages for part in to_message(message).parts if part.type == "tool_result"}
-
-
-def redacted_texts(view: View, records: Sequence[Record]) -> dict[str, str]:
-    """Each text that these records take out of the session, and what takes its place. A file counts as its base64."""
-    replacements: dict[str, str] = {}
-    for record in records:
-        if record.is_replacement and (original := view.get(record.stream, record.slot)):
-            old, new = (_contents(to_message(slots.message_in(version)).parts) for version in (original, record))
-            replacements.update((text, new[0] if new else "") for text in old if text not in new)
-    return replacements
-
-
-def _contents(parts: list[Part]) -> list[str]:
-    files = (to_base64(file) for part in parts for file in (part, *part.files) if file.data)
-    return [*(part.text for part in parts if part.text), *files]

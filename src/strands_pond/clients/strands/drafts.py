@@ -1,12 +1,17 @@
 """Working out the records for one write to `Storage`."""
 
+import re
 from collections import Counter, defaultdict
 
-from ...log import MAIN, REDACTED, REMOVED, Change, Record, View, codec, value_of
-from ..shared.fields import Json, text
+from ...log import EDITED, MAIN, REMOVED, Change, Record, View, codec, value_of
+from ..shared.fields import Json, obj, objects, text
+from ..shared.ledger import Ledger
+from ..shared.rewriting import Rewriter
 from . import agent, slots, snapshots
-from .messages import extends
+from .messages import extends, has_placeholder
 from .snapshots import Piece, Reference, Route, references
+
+_TRUNCATED = re.compile(r"\.\.\. \[truncated: \d+ chars removed]|^\[image: \w+, \d+ bytes]$")
 
 
 def identity_of(message: Json) -> str:
@@ -14,6 +19,12 @@ def identity_of(message: Json) -> str:
     if tracking_id := text(message, "tracking_id"):
         return f"{message.get('role')} {tracking_id}"
     return codec.digest(snapshots.as_written(message))
+
+
+def is_cut_down(message: Json) -> bool:
+    """Whether a context manager, or the sliding window, has shortened it to save room."""
+    items = (item for block in objects(message, "content") for item in objects(obj(block, "toolResult"), "content"))
+    return has_placeholder(message) or any(_TRUNCATED.search(text(item, "text")) for item in items)
 
 
 class Positions(defaultdict[str, list[int]]):
@@ -44,7 +55,6 @@ class Draft:
         self._end = view.end(self._agent_id) if view else 0
         self._records: list[Record] = []
         self._purge = False
-        self._redacted: list[Json] = []
         self._elsewhere: set[str] | None = None
 
     def snapshot(self, runs: list[tuple[str, bytes]], positions: Positions) -> Json:
@@ -81,11 +91,6 @@ class Draft:
         for (piece, run, message), identity in zip(unplaced, identities, strict=True):
             piece.position = self._place(message, run, free[identity].pop(0) if free[identity] else None)
             taken.add(piece.position)
-        # A retried prompt has earlier entries too, which may have left the window.
-        for message in self._redacted:
-            for position in positions.get(identity_of(message), ()):
-                if position not in taken and self._view and (stored := self._view.get(self._agent_id, position)):
-                    self._records.append(self._superseding(stored, message, stored.marks | REDACTED))
         return {"pieces": list(map(snapshots.as_stored, pieces)), "end": self._end}
 
     def put(self, stored: Json | bytes | None) -> None:
@@ -99,11 +104,6 @@ class Draft:
             if slots.BLOB + digest in self._blobs and not self._is_used_elsewhere(digest):
                 self._records.append(Record(MAIN, slots.BLOB + digest, REMOVED))
 
-    def redacted_texts(self) -> dict[str, str]:
-        """What must also leave the sessions that were made from this one."""
-        view = self._view
-        return agent.redacted_texts(view, self._records) if view and view.head.info.children else {}
-
     def change(self) -> Change | None:
         info = None if self._view else agent.new_info()
         return Change(self._records, info, purge=self._purge) if self._records else None
@@ -114,25 +114,31 @@ class Draft:
             self._end += 1
             return self._enter(slots.entry(self._agent_id, self._end - 1, message), message, run)
         earlier = slots.message_in(stored)
-        # An old snapshot that is restored has the original again. It must not come back into the history.
-        if snapshots.as_written(earlier) == run or (
-            stored.is_replacement and slots.BLOB + codec.digest(run) in self._blobs
-        ):
+        if snapshots.as_written(earlier) == run:
             return stored.position
-        # In a snapshot, a redaction and a truncated tool result look the same.
+        # An old snapshot that is restored, or a stale agent's, has the original again. It must not come back.
+        if stored.is_edit and slots.BLOB + codec.digest(run) in self._blobs:
+            return stored.position
+        if stored.is_redaction and (is_cut_down(message) or self._was_redacted(message)):
+            return stored.position
         grew = extends(message, earlier) and message["content"][: len(earlier["content"])] == earlier["content"]
-        marks = stored.marks
-        if not grew and message != earlier:
-            marks |= REDACTED
-            self._redacted.append(message)
+        if grew or message["content"] == earlier["content"]:
+            marks = stored.marks
+        else:
+            # A snapshot does not say why a message has changed. Unless it was only cut down, it may be a redaction.
+            marks = stored.marks | EDITED if is_cut_down(message) else stored.redaction_marks
         return self._enter(self._superseding(stored, message, marks), message, run)
 
+    def _was_redacted(self, message: Json) -> bool:
+        """Whether it has text that a redaction took out."""
+        return Rewriter(Ledger.of(self._view).editor()).visit(message["content"]) is not message["content"]
+
     def _superseding(self, stored: Record, message: Json, marks: int) -> Record:
-        """The entry that replaces this one. Other snapshots that have it keep their bytes."""
+        """The entry that replaces this one. Other snapshots that have it keep their bytes, unless it is a redaction."""
         earlier, created_at, _ = slots.entry_in(stored)
-        if self._is_used_elsewhere(codec.digest(written := snapshots.as_written(earlier))):
-            self._keep(written)
         record = slots.entry(self._agent_id, stored.position, message, created_at, marks=marks)
+        if not record.is_redaction and self._is_used_elsewhere(codec.digest(written := snapshots.as_written(earlier))):
+            self._keep(written)
         self._purge |= record.is_replacement
         return record
 

@@ -8,6 +8,9 @@ from ...log import codec
 from ...model import Message, Part, Role, Usage
 from ..shared.fields import IMAGE_TYPES, Json, as_object, count, obj, objects, text, tool_result
 
+UNSENT = "unsent_reasoning"
+"""In a message's metadata: reasoning that was redacted, and so no longer matches its signature."""
+
 _MEDIA = ("image", "document", "video", "audio")
 _BOOKKEEPING = ("cachePoint", "offloaded")
 _LONGEST_DOCUMENT_NAME = 200
@@ -19,7 +22,8 @@ _TYPES = {**mimetypes.MimeTypes().types_map[True], ".md": "text/markdown"}
 def to_message(message: Json, for_model: bool = False) -> Message:
     """No one said a summary, so it is injected, unless the message is wanted `for_model`."""
     unknown: list[str] = []
-    parts = _parts(message, unknown, for_model)
+    unsent = {"content": obj(message, "metadata").get(UNSENT)}
+    parts = (_parts(unsent, unknown, for_model) if unsent["content"] else []) + _parts(message, unknown, for_model)
     is_result = bool(parts) and all(part.type == "tool_result" for part in parts)
     role: Role = "assistant" if message.get("role") == "assistant" else "tool" if is_result else "user"
     return Message(role, parts, usage=_usage(obj(obj(message, "metadata"), "usage")), unknown=unknown)

@@ -47,15 +47,23 @@ def import_folder(job: Job, folder: Path) -> None:
     files = {name: path for name, path in named if is_session_file(name)}
     numbers = [file_stamp(path).numbers for path in files.values()]
     stamp = stamp_of(folder, len(files), *(sum(column) % 2**63 for column in zip(*numbers, strict=True)))
-    import_session(job, str(folder), lambda: ((name, read_bytes(path)) for name, path in files.items()), stamp)
+    import_session(job, str(folder), lambda: ((name, read_bytes(path)) for name, path in files.items()), stamp, folder)
 
 
-def import_session(job: Job, where: str, files: Callable[[], Iterable[tuple[str, bytes]]], stamp: Stamp) -> None:
+def import_session(
+    job: Job, where: str, files: Callable[[], Iterable[tuple[str, bytes]]], stamp: Stamp, folder: Path | None = None
+) -> None:
     """Import one `session_<id>` folder whole, or not at all: with a message missing, its window would be wrong."""
     if job.is_unchanged(stamp):
         return
     source = _read(where, files())
     key = job.key(slots.SOURCE, DEFAULT_PROJECT, check_id(source.session_id, f"session id in {where}"))
+
+    if any(entry.is_redaction for entry in source.entries):
+        with job.read(key) as stored:
+            is_ours = stored is not None and stored.head.format == slots.SOURCE
+            new_redactions = _compare(stored, source.entries)[1] if stored and is_ours else []
+        job.redact(key, slots.SOURCE, new_redactions)
 
     def plan(view: View | None) -> Change | None:
         if view is None:
@@ -80,7 +88,9 @@ def import_session(job: Job, where: str, files: Callable[[], Iterable[tuple[str,
         at = max(source.updated_at, head.updated_at)
         return Change(redactions + lacking + values, stamped(left_at(head.info, at), stamp), at, bool(redactions))
 
-    job.add(where, key, slots.SOURCE, plan, sum(len(record.body) for record in source.entries + source.values))
+    job.add(
+        folder or where, key, slots.SOURCE, plan, sum(len(record.body) for record in source.entries + source.values)
+    )
 
 
 def _read(where: str, files: Iterable[tuple[str, bytes]]) -> _Session:
@@ -134,10 +144,16 @@ def _compare(view: View, entries: list[Record]) -> tuple[list[Record], list[Reco
             lacking.append(entry)
         elif _created_at(old) != _created_at(entry) and slots.message_in(old) != slots.message_in(entry):
             agrees = False
-        elif entry.is_replacement and not old.is_replacement:
+        elif entry.is_redaction and not _has_redaction(old, entry):
             found = agent.redactions(view, entry.stream, [entry.position], slots.message_in(entry))
             redactions.update({(record.stream, record.slot): record for record in found})
     return lacking, list(redactions.values()), agrees
+
+
+def _has_redaction(stored: Record, redaction: Record) -> bool:
+    """A scrub changes a stored entry without changing its time, and the file may have a redaction besides."""
+    ours, theirs = slots.entry_in(stored), slots.entry_in(redaction)
+    return stored.is_replacement and (ours.message == theirs.message or ours.updated_at >= theirs.updated_at)
 
 
 def _created_at(entry: Record) -> str:

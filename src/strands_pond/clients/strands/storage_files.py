@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from ...log import Change, Info, View
+from ...log import Change, Info, View, codec
 from ..importer import Job
 from ..shared.fields import as_object
 from ..shared.lines import parse_document, read_bytes
@@ -41,7 +41,8 @@ class Storages:
         key = job.key(slots.SOURCE, DEFAULT_PROJECT, to.session_id)
         with job.read(key) as view:
             stored = snapshots.read_value(view, name, to) if view else None
-        if data == stored:
+            is_erased = view is not None and codec.digest(slots.STORAGE + name) in view.head.info.deleted
+        if data == stored or is_erased:
             return job.count(key, 0)
         is_snapshot = _is_snapshot(path)
         written = (_taken_at(data, path) if is_snapshot else 0) or path.stat().st_mtime_ns // 1000
@@ -64,6 +65,11 @@ class Storages:
                 change.info = left_at(view.head.info if view else Info(slots.SOURCE, written), change.at)
             return change
 
+        if runs is not None:
+            with job.read(key) as view:
+                change = plan(view) if view and view.head.format == slots.SOURCE else None
+            if change and any(record.is_redaction for record in change.records):
+                job.redact(key, slots.SOURCE, change.records)
         return job.add(path, key, slots.SOURCE, plan, len(data))
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from ... import clients
@@ -12,8 +13,10 @@ from ...clients.shared.projects import is_folder_key
 from ...clients.shared.stamps import Stamp
 from ...clients.shared.transcripts import BATCH_BYTES
 from ...errors import ConflictError, ErasedError, InvalidInputError
-from ...log import INHERITED, Head, Info, Key, Kind, Plan, Tombstone, View
+from ...log import INHERITED, Change, Head, Info, Key, Kind, Plan, Record, Tombstone, View, clock
+from ...model import Message
 from .. import erasing, families
+from ..redacting.calls import carry_ahead, redacted_in
 from ..reports import ImportReport
 from ..scope import Scope
 from ..writer import Decision
@@ -28,6 +31,19 @@ class _Outcome(NamedTuple):
     unknown: Sequence[str] = ()
     problem: str | None = None
     is_erased: bool = False
+
+
+class _Erased(NamedTuple):
+    """What is known of earlier sessions with the same id."""
+
+    for_good: bool
+    last_active: int
+
+    def owns(self, change: Change, messages: list[Message], is_new: bool) -> bool:
+        """Whether a change is from such a session's files. An application may have given the id to a new chat."""
+        times = [clock.to_micros(message.created_at) for message in messages if message.created_at]
+        times += [change.info.created_at] if is_new and change.info else []
+        return bool(times) and min(times) <= self.last_active
 
 
 class StoreJob:
@@ -79,12 +95,20 @@ class StoreJob:
         return False
 
     def add(self, where: object, key: Key, source: str, plan: Plan, size: int) -> None:
-        is_erased = clients.of(source).has_global_ids and self.was_erased(key.session_id)
+        is_global = clients.of(source).has_global_ids
+        erased = _Erased(is_global and self.was_erased(key.session_id), self._known.last_active(key, is_global))
         self._origins.setdefault(key, where)
-        self._writes.append((key, partial(self._checked, where, source, plan, is_erased)))
+        self._writes.append((key, partial(self._checked, where, source, plan, erased)))
         self._size += size
         if self._size >= BATCH_BYTES or len(self._writes) >= _BATCH_WRITES:
             self.flush()
+
+    def redact(self, key: Key, source: str, records: Sequence[Record]) -> None:
+        self.flush()
+        with self.read(key) as view:
+            redacted = redacted_in(view, records)
+        if redacted:
+            self.problems += carry_ahead(self._scope, key, redacted, source).problems
 
     def count(self, key: Key, records: int) -> None:
         self._records[key] += records
@@ -134,10 +158,10 @@ class StoreJob:
         return {name: (head.key, numbers) for head in heads for name, numbers in head.info.imported.items()}
 
     def _checked(
-        self, where: object, source: str, plan: Plan, is_erased: bool, view: View | None
+        self, where: object, source: str, plan: Plan, erased: _Erased, view: View | None
     ) -> Decision[_Outcome]:
         """A plan that is refused must not fail the others in its batch."""
-        if view is None and is_erased:
+        if view is None and erased.for_good:
             return Decision(None, _Outcome(is_erased=True))
         try:
             if view and view.head.format != source:
@@ -147,15 +171,22 @@ class StoreJob:
             return Decision(None, _Outcome(problem=f"{where}: {error}"))
         if change is None:
             return Decision(None, _Outcome(0 if view else None))
-        if view is None and change.info:
-            if self._is_orphan(change.info):
-                return Decision(None, _Outcome(is_erased=True))
-            change.info = change.info.but(revision=clients.of(source).revision)
-        elif view and change.records and view.head.info.compared:
-            change.info = (change.info or view.head.info).but(compared=False)
-        entries = (record for record in change.records if isinstance(record.slot, int) and not record.marks & INHERITED)
-        unknown = [kind for record in entries if (message := clients.read(source, record)) for kind in message.unknown]
-        return Decision(change, _Outcome(len(change.records), unknown))
+        info = change.info or (view.head.info if view else None)
+        assert info is not None
+        added = (record for record in change.records if isinstance(record.slot, int) and not record.marks & INHERITED)
+        messages = list(filter(None, (clients.read(source, record) for record in added)))
+        if (erased.last_active and erased.owns(change, messages, view is None)) or (not view and self._is_orphan(info)):
+            return Decision(None, _Outcome(is_erased=True))
+        if view is None:
+            info = info.but(revision=clients.of(source).revision)
+        if change.records and info.compared:
+            info = info.but(compared=False)
+        if isinstance(where, Path) and str(where) not in info.sources:
+            info = info.but(sources=[*info.sources, str(where)])
+        change.info = info
+        return Decision(
+            change, _Outcome(len(change.records), [kind for message in messages for kind in message.unknown])
+        )
 
     def _is_orphan(self, info: Info) -> bool:
         """Whether it is a subagent of an erased session."""

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from ... import clients
 from ...clients.importer import ErasedRelatives
 from ...clients.shared.projects import is_folder_key
-from ...log import Head, Info, Key, codec
+from ...log import Head, Info, Key, Kind, Tombstone, codec
 from ...stores.base import Listing
 from ..families import Families, root_name
 from ..scope import Scope
@@ -56,7 +56,13 @@ class Known:
         return sorted(self._by_id[source, session_id], key=lambda key: (not is_folder_key(key.project), key))
 
     def was_erased(self, name: str) -> bool:
-        return bool(self._epochs(name))
+        return bool(self._named(name))
+
+    def last_active(self, key: Key, anywhere: bool) -> int:
+        """When the latest erased session with this id was last written, or 0."""
+        project_digest, _ = key.digests
+        found = (stone for stone in self._named(key.session_id) if anywhere or stone.project_digest == project_digest)
+        return max((stone.epoch for stone in found if stone.kind == Kind.DATED), default=0)
 
     def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
         if not self._tombstones:
@@ -65,7 +71,7 @@ class Known:
         families.add(key, info)
         members, names = families.of(key)
         absent = names - {member.session_id for member in members}
-        times = [epoch for name in names for epoch in self._epochs(root_name(name))]
+        times = [stone.epoch for name in names for stone in self._named(root_name(name))]
         if not times and not any(map(self.was_erased, absent)):
             return None
         return ErasedRelatives(max(times, default=0), _Held(self, heads, members))
@@ -77,12 +83,12 @@ class Known:
         with self._scope.store.read(key) as view:
             return clients.of(view.head.format).identities(view) if view else set()
 
-    def _epochs(self, name: str) -> list[int]:
+    def _named(self, name: str) -> list[Tombstone]:
         """A tombstone's name depends on its project, so each project that has any is tried."""
         return [
-            epoch
+            stone
             for project, by_name in self._tombstones.items()
-            for epoch in by_name.get(codec.digest(project, name), ())
+            for stone in by_name.get(codec.digest(project, name), ())
         ]
 
     @cached_property
@@ -90,12 +96,10 @@ class Known:
         return self._scope.store.heads(Listing(self._scope.project))
 
     @cached_property
-    def _tombstones(self) -> dict[str, dict[str, list[int]]]:
-        found: dict[str, dict[str, list[int]]] = {}
+    def _tombstones(self) -> dict[str, dict[str, list[Tombstone]]]:
+        found: dict[str, dict[str, list[Tombstone]]] = {}
         for tombstone in self._scope.store.tombstones(self._scope.project):
-            found.setdefault(tombstone.project_digest, {}).setdefault(tombstone.session_digest, []).append(
-                tombstone.epoch
-            )
+            found.setdefault(tombstone.project_digest, {}).setdefault(tombstone.session_digest, []).append(tombstone)
         return found
 
 

@@ -17,6 +17,7 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS cached_sessions (
         project TEXT, session TEXT, number INTEGER NOT NULL, head TEXT NOT NULL, recheck_at REAL, read_at REAL,
         key_project BLOB, key_id BLOB, epoch INTEGER, version INTEGER, PRIMARY KEY (project, session));
+    CREATE TABLE IF NOT EXISTS cached_checks (project TEXT PRIMARY KEY, at REAL NOT NULL, evictions INTEGER NOT NULL);
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
 """
 
@@ -125,14 +126,56 @@ class Cache:
                 )
         store.recover(None)
 
-    def note_markers(self, markers: dict[str, str], store: SqliteStore) -> bool:
-        """Mark projects as up to date, unless the store that caught up with them has been deleted since."""
+    def note_markers(
+        self, markers: dict[str, str], store: SqliteStore, project_digest: str | None, evictions: int
+    ) -> bool:
+        """Mark projects as up to date, unless the store that caught up with them has lost anything since."""
         if store is not self.store:
             return False
         if markers:
             with store.database.writing() as connection:
+                if self.evictions(project_digest) != evictions:
+                    return False
                 connection.executemany("INSERT OR REPLACE INTO cached_projects VALUES (?, ?)", markers.items())
         return True
+
+    def checked(self) -> dict[str, float]:
+        """For each project that has text here, when it was last known to be current."""
+        return dict(
+            self._rows(
+                "SELECT project, max(max(read_at), coalesce(at, 0)) FROM cached_sessions "
+                "LEFT JOIN cached_checks USING (project) WHERE key_id IS NOT NULL GROUP BY project"
+            )
+            if self.path.exists()
+            else ()
+        )
+
+    def note_checked(self, project_digests: Iterable[str], at: float) -> None:
+        with self.store.database.writing() as connection:
+            connection.executemany(
+                "INSERT INTO cached_checks VALUES (?1, ?2, 0) ON CONFLICT DO UPDATE SET at = ?2",
+                [(project, at) for project in project_digests],
+            )
+
+    def evict(self, project_digest: str, sessions: Iterable[Digests]) -> None:
+        store = self.store
+        with store.database.writing() as connection:
+            for digests in sessions:
+                query = "DELETE FROM cached_sessions WHERE project = ? AND session = ? RETURNING key_project, key_id"
+                for project, session_id in connection.execute(query, digests).fetchall():
+                    if isinstance(project, bytes) and isinstance(session_id, bytes):
+                        store.drop(Key(to_text(project), to_text(session_id)))
+            connection.execute("DELETE FROM cached_projects WHERE project = ?", (project_digest,))
+            connection.execute(
+                "INSERT INTO cached_checks VALUES (?, 0, 1) ON CONFLICT DO UPDATE SET evictions = evictions + 1",
+                (project_digest,),
+            )
+        store.recover(None)
+
+    def evictions(self, project_digest: str | None) -> int:
+        """It changes whenever any process evicts sessions of that project."""
+        query = "SELECT total(evictions) FROM cached_checks WHERE ?1 IS NULL OR project = ?1"
+        return int(self._rows(query, project_digest)[0][0])
 
     def release(self) -> None:
         if self._store:

@@ -84,10 +84,7 @@ class Catalog:
 
         def prune() -> None:
             try:
-                # This head too may already be out of date, and hold a title that was redacted or erased since.
-                versions = self._bucket.versions(prefix)
-                newest = max([name, *(found.name for found in versions)])
-                self._bucket.delete([found for found in versions if found.name != newest])
+                self.prune(log.digests, name)
             except PondError as error:
                 if purge:
                     raise
@@ -95,6 +92,12 @@ class Catalog:
 
         in_parallel(lambda step: step(), [signal, prune])
         log.announced = name
+
+    def prune(self, digests: Digests, written: str = "") -> None:
+        """Delete all of a session's heads but the newest. Even the one just written may be out of date already."""
+        versions = self._bucket.versions(f"{project_folder(digests[0])}heads/{digests[1]}.")
+        newest = max([written, *(found.name for found in versions)])
+        self._bucket.delete([found for found in versions if found.name != newest])
 
     def page(self, listing: Listing, announced: list[Announcement], newer: Mapping[Digests, Head | None]) -> list[Head]:
         """The names give the order, so only the heads of the page are downloaded. `newer` ones replace theirs."""
@@ -141,9 +144,11 @@ class Catalog:
 
     def listed(self, project_digest: str, session_digest: str = "") -> list[Announcement]:
         """Each session's newest head."""
+        return list({found.digests: found for found in self.all_listed(project_digest, session_digest)}.values())
+
+    def all_listed(self, project_digest: str, session_digest: str = "") -> list[Announcement]:
         items = self._bucket.objects(f"{project_folder(project_digest)}heads/{session_digest}")
-        announcements = (Announcement.parse(item.name, item.age) for item in items if item.name.count(".") == 4)
-        return list({found.digests: found for found in announcements}.values())
+        return [Announcement.parse(item.name, item.age) for item in items if item.name.count(".") == 4]
 
     def frames(self, announcements: list[Announcement]) -> dict[Digests, Frame]:
         with self._lock:

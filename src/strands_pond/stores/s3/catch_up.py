@@ -21,7 +21,7 @@ def catch_up(
 ) -> SqliteStore:
     """A session under a lease is read again when that ends, or now if `is_urgent` says so of its cached commit."""
     while True:
-        store = cache.store
+        store, evictions, started = cache.store, cache.evictions(project_digest), time.time()
         markers, known = catalog.markers(project_digest), cache.markers(project_digest)
         changed = [project for project in markers | known if markers.get(project, "") != known.get(project, "")]
         now = time.time()
@@ -42,5 +42,8 @@ def catch_up(
         queue = sorted(wanted.values(), key=lambda session: session.lease_ends)
         for start in range(0, len(queue), _BATCH):
             cache.update(in_parallel(read, queue[start : start + _BATCH]))
-        if cache.note_markers({project: markers.get(project, "") for project in changed}, store):
+        noted = {project: markers.get(project, "") for project in changed}
+        if cache.note_markers(noted, store, project_digest, evictions):
+            if project_digest:
+                cache.note_checked([project_digest], started)
             return store

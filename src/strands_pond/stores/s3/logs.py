@@ -12,6 +12,7 @@ does not check, finds its next number taken.
 import math
 import secrets
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -66,6 +67,22 @@ def _cover(packs: Iterable[Pack], after: int) -> list[Pack]:
         cover.append(max(reaching, key=lambda pack: (pack.last, -pack.first)))
         after = cover[-1].last
     return cover
+
+
+def stored_logs(bucket: Bucket, project_digest: str) -> dict[Digests, bool]:
+    """A project's logs, and whether each has an object that a pack of the whole log replaces."""
+    found: defaultdict[Digests, list[tuple[Pack | int | None, int]]] = defaultdict(list)
+    for item in bucket.objects(f"{project_folder(project_digest)}logs/"):
+        found[project_digest, item.name.split("/")[3]].append((_parse(item.name, item.size), item.size))
+
+    def has_leftovers(items: list[tuple[Pack | int | None, int]]) -> bool:
+        whole = next(iter(_cover((item for item, _ in items if isinstance(item, Pack)), 0)), Pack(0, 0, 0))
+        return any(
+            whole.contains(item) if isinstance(item, Pack) else bool(item and size and item <= whole.last)
+            for item, size in items
+        )
+
+    return {digests: has_leftovers(items) for digests, items in found.items()}
 
 
 class S3Log(MemoryLog):

@@ -3,19 +3,20 @@
 import logging
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import platformdirs
 from msgspec.structs import replace
 
 from ...errors import DamagedError, ErasedError, PondError
-from ...log import Head, Key, Plan, Tombstone, codec
+from ...log import Head, Key, Plan, Tombstone, View, codec
 from ...search.index import Found, Search
 from ...system.threads import in_parallel
 from .. import Options
@@ -27,9 +28,12 @@ from .bucket import Bucket
 from .cache import Cache, Copy, Wanted
 from .catalog import LEASE_SECONDS, Announcement, Catalog
 from .catch_up import catch_up
-from .logs import S3Log, project_folder
+from .expiry import Expiry
+from .logs import S3Log, project_folder, stored_logs
 
 logger = logging.getLogger(__name__)
+
+_Answer = TypeVar("_Answer")
 
 _last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDictionary()
 """By cache and session, so that each handle in this process sees the others' writes at once."""
@@ -47,6 +51,17 @@ class S3Store(RemoteStore[S3Log], Erasing):
     @property
     def identity(self) -> str:
         return f"{self._bucket.endpoint} {self.url}"
+
+    def expire_cache(self, project: str | None) -> None:
+        self._expiry.run(_digest(project))
+
+    def read(self, key: Key) -> AbstractContextManager[View | None]:
+        self.expire_cache(key.project)
+        return super().read(key)
+
+    def write(self, key: Key, plan: Plan) -> Head | None:
+        self.expire_cache(key.project)
+        return super().write(key, plan)
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         by_key = defaultdict(list)
@@ -72,8 +87,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return [frame.head.key for frame in self._catalog.frames(list(chain(*listings))).values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
-        self._caught_up(project, exact=True)
-        return self._cache.versions(_digest(project))
+        return self._ask(project, lambda _: self._cache.versions(_digest(project)), exact=True)
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
         erase_one = partial(self._erase, final=final, idle_since=idle_since)
@@ -119,17 +133,17 @@ class S3Store(RemoteStore[S3Log], Erasing):
         in_parallel(self._recover_project, folders)
 
     def search(self, search: Search) -> list[Found]:
-        return self._caught_up(search.project).search(search)
+        return self._ask(search.project, lambda cache: cache.search(search))
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
-        return self._caught_up(project).sql(query, params, project, timeout)
+        return self._ask(project, lambda cache: cache.sql(query, params, project, timeout))
 
     def status(self, project: str | None, check: bool) -> Status:
         problems = list(filter(None, in_parallel(self._damage, self._announced(project)))) if check else []
         status = (
             Status(self.url, 0, 0, None, 0, 0, problems)
             if problems
-            else self._caught_up(project, True).status(project, check)
+            else self._ask(project, lambda cache: cache.status(project, check), exact=True)
         )
         objects = self._bucket.objects(f"projects/{_digest(project) or ''}")
         status.url, status.bytes = self.url, sum(item.size for item in objects)
@@ -237,10 +251,19 @@ class S3Store(RemoteStore[S3Log], Erasing):
             with self._locked((project, session)) as log:
                 log.purge_orders.append(order.name)
                 self._advance(log, None, partial(_fence_off, int(number)))
+        announced = self._catalog.all_listed(project)
+        logs = stored_logs(self._bucket, project)
         # A writer that was killed after a session's first commit has left it with no head.
-        logs = {(project, name.split("/")[3]) for name in self._bucket.folders(f"{folder}logs/")}
-        for digests in logs - {found.digests for found in self._catalog.listed(project)}:
+        for digests in logs.keys() - {found.digests for found in announced}:
             self._announce_as_it_is(digests)
+        # A request that timed out can land at any time, even after what it carries was erased or redacted.
+        for digests, heads in Counter(found.digests for found in announced).items():
+            if heads > 1:
+                self._catalog.prune(digests)
+        for digests in (digests for digests, has_leftovers in logs.items() if has_leftovers):
+            with self._locked(digests) as log:
+                log.refresh()
+                log.sweep()
 
     def _require_create_only(self, project_digest: str) -> None:
         if not self._is_safe:
@@ -258,13 +281,18 @@ class S3Store(RemoteStore[S3Log], Erasing):
         log = _last_written.get((self._cache_path, digests))
         return log if log and log.number > number else None
 
-    def _caught_up(self, project: str | None, exact: bool = False) -> SqliteStore:
-        """With `exact`, the cache also gets what other hosts have written under their leases."""
+    def _ask(self, project: str | None, question: Callable[[SqliteStore], _Answer], exact: bool = False) -> _Answer:
+        """Catch the cache up, and ask it. With `exact`, it also gets what other hosts have written under their leases."""
 
         def is_urgent(digests: Digests, number: int) -> bool:
             return exact or self._written_past(digests, number) is not None
 
-        return catch_up(self._cache, self._catalog, self._read_for_cache, _digest(project), is_urgent)
+        while True:
+            evictions = self._cache.evictions(_digest(project))
+            answer = question(catch_up(self._cache, self._catalog, self._read_for_cache, _digest(project), is_urgent))
+            # Another handle may have evicted some of it meanwhile.
+            if self._cache.evictions(_digest(project)) == evictions:
+                return answer
 
     def _read_for_cache(self, wanted: Wanted) -> Copy:
         read_at = time.time()
@@ -287,6 +315,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
             self._bucket.drop_connections()
         self._catalog: Catalog = Catalog(self._bucket)
         self._cache = Cache(self._cache_path)
+        self._expiry = Expiry(self._cache, self._catalog)
         self._unannounced: set[Digests] = set()
 
 

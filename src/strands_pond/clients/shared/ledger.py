@@ -1,0 +1,65 @@
+"""What a session remembers of its redactions, so that no import or live agent brings the text back.
+
+It holds none of the text: only a digest of each string that was changed, with the places that were cut.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ...log import MAIN, REDACTED, Record, View, codec
+from .rewriting import Edit, Editor, Place
+
+LEDGER = "redactions"
+
+
+class Ledger(Struct):
+    edits: dict[str, Edit] = {}
+    originals: dict[str, list[str]] = {}
+    """The fingerprints that each changed entry had before, by its message id. Its file still has one of them."""
+    identities: set[str] = set()
+    """Digests of the identities that they had, which their copies in a later fork have too."""
+
+    @classmethod
+    def of(cls, view: View | None) -> "Ledger":
+        record = view.get(MAIN, LEDGER) if view and view.head.info.redacted else None
+        return msgspec.convert(codec.decode(record.body), cls) if record else cls()
+
+    def record(self) -> Record:
+        return Record(MAIN, LEDGER, codec.encode(msgspec.structs.asdict(self)), REDACTED)
+
+    def note_edits(self, edits: list[tuple[Any, Edit]]) -> None:
+        self.edits.update((_name(value), edit) for value, edit in edits)
+
+    def note_original(self, entry: Record) -> None:
+        fingerprint = codec.fingerprint(codec.decode(entry.body)).hex()
+        if fingerprint not in (earlier := self.originals.setdefault(entry.message_id, [])):
+            earlier.append(fingerprint)
+
+    def note_identity(self, identity: str) -> None:
+        self.identities.add(_name(identity))
+
+    def had_identity(self, identity: str) -> bool:
+        return bool(self.identities) and _name(identity) in self.identities
+
+    def fingerprints(self, entry: Record) -> list[bytes]:
+        return list(map(bytes.fromhex, self.originals.get(entry.message_id, ())))
+
+    def join(self, other: "Ledger") -> None:
+        """Take on another's edits and identities. Its originals are those of its own session."""
+        self.edits.update(other.edits)
+        self.identities |= other.identities
+
+    def editor(self, only_distinctive: bool = False) -> Editor:
+        """It makes the same edits again."""
+
+        def edit(value: Any, _: Place) -> Edit | None:
+            found = self.edits.get(_name(value))
+            return found if found and (found.is_distinctive or not only_distinctive) else None
+
+        return edit
+
+
+def _name(value: Any) -> str:
+    return codec.digest(LEDGER, value if isinstance(value, str) else codec.encode(value))[:20]

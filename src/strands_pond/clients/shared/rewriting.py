@@ -1,0 +1,192 @@
+"""Taking text out of a record, and leaving its ids and structure as they are."""
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from ...log import codec
+from .fields import Json
+
+_STRUCTURAL_FIELD = re.compile(
+    r"(.*_)?((uu)?ids?|type|kinds?|mode|reason|version|at)|.*[a-z](Uuid|Id|ID|Type|Mode)s?"
+    r"|subtype|role|status|format|model|mime|timestamp|signature|encrypted_content"
+)
+_FIELD_NAME = re.compile(r"[A-Za-z_-]{1,60}")
+_DATA_URL = re.compile(r"data:[\w./+;=-]*;base64,")
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
+_DEEPEST_JSON_IN_A_STRING = 8
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+    escapes: int = 0
+    """How many times over the text there is JSON-escaped."""
+
+
+class Edit(NamedTuple):
+    replacement: str
+    spans: list[Span] | None = None
+    """None to replace the whole value."""
+    is_distinctive: bool = True
+    """Whether any equal value must be a copy. A "yes" that was redacted says nothing of another "yes"."""
+
+
+class Place(NamedTuple):
+    field: str = ""
+    is_free: bool = False
+    """Whether its shape is the user's own, as a tool's input is. Keys and numbers there are content too."""
+    is_file: bool = False
+    is_binary: bool = False
+
+
+Editor = Callable[[Any, Place], Edit | None]
+"""Decides on a string, or on the whole of a free value. Bytes and numbers reach it as strings."""
+
+Mend = Callable[[Json, Json, str], Json]
+
+
+class Rewriter:
+    """Applies an editor to JSON. What is unchanged comes back as the same object."""
+
+    def __init__(self, editor: Editor, free_fields: Collection[str] = (), mend: Mend | None = None) -> None:
+        self.edits: list[tuple[Any, Edit]] = []
+        self.ids: list[str] = []
+        """What was passed over as an id or a piece of structure."""
+        self._editor = editor
+        self._free_fields = free_fields
+        self._mend = mend
+        self._depth = 0
+
+    def visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
+        if not is_free and field in self._free_fields and value and isinstance(value, dict | list | str):
+            is_free = True
+            if (edit := self._editor(value, Place(field, True))) and edit.spans is None:
+                self.edits.append((value, edit))
+                return _in_place_of(value, edit.replacement)
+        place = Place(field, is_free)
+        if isinstance(value, dict):
+            return self._object(value, is_free)
+        if isinstance(value, list):
+            return self._list(value, place)
+        if isinstance(value, bytes):
+            return self._bytes(value, place._replace(is_file=bool(field)))
+        if isinstance(value, str):
+            prefix = _DATA_URL.match(value)
+            return self._base64(value, prefix.end()) if prefix else self._text(value, place)
+        if is_free and type(value) in (int, float):
+            digits = str(value)
+            return value if (edited := self._text(digits, place)) is digits else edited
+        return value
+
+    def _object(self, old: dict[Any, Any], is_free: bool) -> Any:
+        new, has_changed = {}, False
+        for name, item in old.items():
+            is_field = not is_free and isinstance(name, str) and _FIELD_NAME.fullmatch(name)
+            new_name = name if is_field else self.visit(name, is_free=is_free)
+            if name == "data" and isinstance(item, str) and _holds_base64(old):
+                new_item: Any = self._base64(item, 0)
+            elif is_field and _is_structural(name, item, old):
+                new_item = item
+                self.ids += [item] if isinstance(item, str) else item
+            else:
+                new_item = self.visit(item, name if isinstance(name, str) else "", is_free)
+            has_changed |= new_name is not name or new_item is not item
+            # Two keys may have become the same.
+            while new_name in new:
+                new_name = f"{new_name}_"
+            new[new_name] = new_item
+        if not has_changed:
+            return old
+        return new if is_free or self._mend is None else self._mend(old, new, self.edits[-1][1].replacement)
+
+    def _list(self, old: list[Any], place: Place) -> list[Any]:
+        new, has_changed = list[Any](), False
+        for item in old:
+            new_item = self.visit(item, place.field if isinstance(item, str) else "", place.is_free)
+            has_changed |= new_item is not item
+            # Several blocks that were replaced whole read better as one.
+            is_same_again = new_item is not item and not place.is_free and new[-1:] == [new_item]
+            if not (is_same_again and isinstance(item, dict) and self.edits[-1][1].spans is None):
+                new.append(new_item)
+        return new if has_changed else old
+
+    def _base64(self, encoded: str, start: int) -> str:
+        try:
+            data = base64.b64decode(encoded[start:])
+        except (binascii.Error, ValueError):
+            return self._text(encoded, Place(is_file=True))
+        edited = self._bytes(data, Place(is_file=True))
+        return encoded if edited is data else encoded[:start] + base64.b64encode(edited).decode() if edited else ""
+
+    def _bytes(self, data: bytes, place: Place) -> bytes:
+        """A file that cannot be edited as text is emptied, and its client then puts a note in its place."""
+        text = data.decode(errors="surrogateescape")
+        place = place._replace(is_binary="\0" in text or codec.well_formed(text) != text)
+        if (edited := self._text(text, place)) is text:
+            return data
+        is_lost = place.is_file and (place.is_binary or self.edits[-1][1].spans is None)
+        return b"" if is_lost else edited.encode(errors="surrogateescape")
+
+    def _text(self, text: str, place: Place) -> str:
+        edit = self._editor(text, place) if text else None
+        if not (edit and edit.spans is None) and self._depth < _DEEPEST_JSON_IN_A_STRING and _is_json(text):
+            # Piece by piece, so that it is still JSON afterwards.
+            self._depth += 1
+            edited = _JSON_TOKEN.sub(self._token, text)
+            self._depth -= 1
+            if edited != text:
+                text, edit = edited, edit and self._editor(edited, place)
+        if edit is None:
+            return text
+        self.edits.append((text, edit))
+        return _applied(edit, text)
+
+    def _token(self, token: re.Match[str]) -> str:
+        value = json.loads(token[0]) if token[0].startswith('"') else token[0]
+        edited = self._text(value, Place(is_free=True))
+        return token[0] if edited is value else json.dumps(edited, ensure_ascii=token[0].isascii())
+
+
+def _is_structural(name: str, value: Any, holder: Json) -> bool:
+    is_tool_name = name in ("name", "tool") and not holder.keys().isdisjoint(("input", "arguments", "state"))
+    values = value if isinstance(value, list) else [value]
+    is_word = all(isinstance(item, str) and " " not in item for item in values)
+    return is_word and bool(is_tool_name or _STRUCTURAL_FIELD.fullmatch(name))
+
+
+def _holds_base64(holder: Json) -> bool:
+    return holder.get("type") == "base64" or "mime" in holder or "__bytes_encoded__" in holder
+
+
+def _is_json(text: str) -> bool:
+    if text[:64].lstrip()[:1] not in ("{", "["):
+        return False
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _in_place_of(free_value: Any, replacement: str) -> Any:
+    """A tool's input has to stay an object."""
+    if isinstance(free_value, str):
+        return codec.to_json({"redacted": replacement}) if _is_json(free_value) else replacement
+    return {"redacted": replacement}
+
+
+def _applied(edit: Edit, text: str) -> str:
+    if edit.spans is None:
+        return edit.replacement
+    pieces, done = [], 0
+    for start, stop, escapes in edit.spans:
+        replacement = edit.replacement
+        for _ in range(escapes):
+            replacement = json.dumps(replacement)[1:-1]
+        pieces += [text[done:start], replacement]
+        done = stop
+    return "".join([*pieces, text[done:]])

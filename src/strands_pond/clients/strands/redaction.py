@@ -1,0 +1,111 @@
+"""Where Strands keeps more than one copy of a message, and how to take text out of each."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import InvalidInputError
+from ...log import MAIN, REMOVED, Record, View, codec, value_of
+from ..shared.fields import Json, obj, objects, text
+from ..shared.rewriting import Rewriter
+from . import agent, slots, snapshots
+from .messages import UNSENT
+
+_GAP = b"[[[[[[[[[[[[]]]]]]]]]]]]"
+"""Stands for a snapshot's piece that is stored apart. It is JSON with nothing in it to edit."""
+
+
+def rewrite(record: Record, rewriter: Rewriter) -> bytes:
+    old, name = codec.decode(record.body), record.slot
+    if isinstance(name, int):
+        entry = slots.Entry(*old)
+        message = rewriter.visit(entry.message)
+        new: Any = old if message is entry.message else entry._replace(message=message)
+    elif name.startswith(slots.STORAGE) and isinstance(old, dict):
+        new = _rewrite_snapshot(old, rewriter)
+    elif name.startswith(slots.BLOB) or (name.startswith(slots.STORAGE) and _is_the_sdks(name)):
+        new = _rewrite_json(old, rewriter, is_free=name.startswith(slots.BLOB) and not old.startswith(b'{"role"'))
+    else:
+        new = rewriter.visit(old, is_free=name == slots.STATE or name.startswith(slots.STORAGE))
+    return record.body if new is old else codec.encode(new)
+
+
+def mend(old: Json, new: Json, replacement: str) -> Json:
+    media = next(filter(None, (obj(new, kind) for kind in ("image", "video", "audio", "document"))), {})
+    data = obj(media, "source").get("bytes")
+    is_emptied = bool(media) and not (data.get("data") if isinstance(data, dict) else data)
+    if is_emptied or new.get("json") == {"redacted": replacement}:
+        return {"text": replacement}
+    if not slots.is_message(new):
+        return new
+    stale = [block for block in new["content"] if block not in old["content"] and _is_signed(block)]
+    if not stale:
+        return new
+    unsent = [{"reasoningContent": {"reasoningText": {"text": _thought(block) or replacement}}} for block in stale]
+    metadata = {**obj(new, "metadata"), UNSENT: objects(obj(new, "metadata"), UNSENT) + unsent}
+    content = [block for block in new["content"] if block not in stale] or [{"text": replacement}]
+    return {**new, "content": content, "metadata": metadata}
+
+
+def attached(view: View, entry: Record) -> Iterator[Record]:
+    """Its other entries, and what the window, the archive and snapshots have of them."""
+    message = slots.message_in(entry)
+    copies = agent.copies_of(view, entry.stream, [entry.position], message)
+    yield from copies.values()
+    owners = _owners(message)
+    names = [(entry.stream, f"{slots.EDIT}{position}") for position in copies]
+    names += [(entry.stream, name) for name in view.names(entry.stream, slots.ARCHIVE) if _owner(name) in owners]
+    names += [(MAIN, name) for name in view.names(MAIN, slots.STORAGE) if _is_the_sdks(name) and _owner(name) in owners]
+    for key in snapshots.keys(view, entry.stream):
+        pieces = snapshots.references(value_of(view, MAIN, slots.STORAGE + key))
+        names += [(MAIN, slots.BLOB + piece.digest) for piece in pieces if piece.position in copies]
+    yield from (Record(stream, name, REMOVED) for stream, name in names if view.get(stream, name))
+
+
+def is_outdated(view: View, record: Record) -> bool:
+    """An agent that still has the original may cut it down, and would then save a part of it as its own version."""
+    if not (isinstance(record.slot, str) and record.slot.startswith(slots.EDIT)):
+        return False
+    entry = view.get(record.stream, int(record.slot.removeprefix(slots.EDIT)))
+    return entry is not None and entry.is_redaction
+
+
+def _is_the_sdks(name: str) -> bool:
+    """Whether a `Storage` value is one that Strands keeps for a session, which is JSON."""
+    return snapshots.route(name.removeprefix(slots.STORAGE)) is not None
+
+
+def _rewrite_snapshot(stored: Json, rewriter: Rewriter) -> Json:
+    pieces = stored["pieces"]
+    skeleton = b"".join(piece if isinstance(piece, bytes) else _GAP for piece in pieces)
+    if (edited := _rewrite_json(skeleton, rewriter, is_free=False)) is skeleton:
+        return stored
+    *runs, last = edited.split(_GAP)
+    references = [piece for piece in pieces if not isinstance(piece, bytes)]
+    return {**stored, "pieces": [*(piece for pair in zip(runs, references, strict=True) for piece in pair), last]}
+
+
+def _rewrite_json(data: bytes, rewriter: Rewriter, is_free: bool) -> Any:
+    try:
+        old = codec.parse_input(data)
+    except InvalidInputError:
+        return rewriter.visit(data, is_free=True)
+    return data if (new := rewriter.visit(old, is_free=is_free)) is old else snapshots.as_written(new)
+
+
+def _owners(message: Json) -> set[str]:
+    """The archive keeps a block under its result's id, or else under its message's."""
+    results = (text(obj(block, "toolResult"), "toolUseId") for block in objects(message, "content"))
+    return {text(message, "tracking_id"), *results} - {""}
+
+
+def _owner(name: str) -> str:
+    return name.rpartition("/")[2].rpartition("_")[0]
+
+
+def _is_signed(block: Any) -> bool:
+    reasoning = obj(block, "reasoningContent") if isinstance(block, dict) else {}
+    return "redactedContent" in reasoning or bool(obj(reasoning, "reasoningText").get("signature"))
+
+
+def _thought(block: Json) -> str:
+    return text(obj(obj(block, "reasoningContent"), "reasoningText"), "text")

@@ -1,0 +1,117 @@
+"""Which part of which message each inherited part is a copy of."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from .. import clients
+from ..log import INHERITED, MAIN, Head, Key, Record, View, all_entries, codec, value_of
+from ..model import Message, Part
+from ..stores.base import Store
+from .redacting.descriptions import ORIGINS
+
+
+class PartId(NamedTuple):
+    message_id: str
+    ordinal: int
+
+
+def origins_record(source: Head, turns: Sequence[Message], format_name: str, records: Sequence[Record]) -> Record:
+    """A client may split or join turns as it writes them, so they are found again by reading its records back."""
+    waiting = defaultdict(list)
+    for part in reversed([part for turn in turns for part in turn.parts]):
+        waiting[_content(part)].append(part.origin)
+    messages = {}
+    for record in records:
+        message = clients.read(format_name, record) if isinstance(record.slot, int) else None
+        found = [origins.pop() for part in (message.parts if message else ()) if (origins := waiting[_content(part)])]
+        if any(found):
+            messages[record.message_id] = sorted(set(filter(None, found)))
+    return Record(MAIN, ORIGINS, codec.encode({"epoch": source.epoch, "messages": messages}))
+
+
+class Entries:
+    """One session's entries, read out of the store so that two sessions can be compared."""
+
+    def __init__(self, view: View) -> None:
+        self.head = view.head
+        self.records = {record.message_id: record for record in all_entries(view)}
+        identified = clients.of(view.head.format).identified(view)
+        self.identities = {record.message_id: identity for record, identity in identified}
+        self.origins = value_of(view, MAIN, ORIGINS, {})
+
+    @classmethod
+    def read(cls, store: Store, key: Key) -> "Entries | None":
+        with store.read(key) as view:
+            return cls(view) if view and clients.is_known(view.head.format) else None
+
+    def message(self, message_id: str) -> Message | None:
+        record = self.records.get(message_id)
+        return clients.read(self.head.format, record) if record else None
+
+    def parts(self, message_id: str) -> Iterator[tuple[PartId, Part]]:
+        message = self.message(message_id)
+        return ((PartId(message_id, ordinal), part) for ordinal, part in enumerate(message.parts if message else ()))
+
+
+class Links:
+    """The ties between what one session inherited, and a relative that it may have come from."""
+
+    def __init__(self, copy: Entries, source: Entries) -> None:
+        self.entries: list[tuple[str, str]] = []
+        """Entries that were copied whole, each with its original."""
+        self.parts: list[tuple[PartId, PartId]] = []
+        self.untraced: set[str] = set()
+        """Entries with a part that has no original there, such as one made from a summary."""
+        self._copy, self._source = copy, source
+        originals = defaultdict(list)
+        for message_id, identity in source.identities.items() if copy.head.format == source.head.format else ():
+            originals[identity].append(message_id)
+        noted = copy.origins.get("messages", {}) if copy.origins.get("epoch") == source.head.epoch else {}
+        unnoted = []
+        for message_id in (name for name, record in copy.records.items() if record.marks & INHERITED):
+            if same := originals.get(copy.identities.get(message_id, "")):
+                self.entries += [(message_id, original) for original in same]
+            elif message_id in noted:
+                self._match([message_id], noted[message_id], is_noted=True)
+            else:
+                unnoted.append(message_id)
+        # The released version noted no origins, and a session's own source may be gone. Content is then all there is.
+        if unnoted:
+            linked = {original for _, original in self.entries}
+            self._match(unnoted, [name for name in source.records if name not in linked], is_noted=False)
+
+    def _match(self, copies: list[str], sources: list[str], is_noted: bool) -> None:
+        ours, theirs = _by_content(self._copy, copies), _by_content(self._source, sources)
+        for content, found in ours.items():
+            originals = theirs.get(content, [])
+            if len(originals) == len(found):
+                self.parts += zip(found, originals, strict=True)
+                continue
+            if not originals and is_noted:
+                # It was shortened, or made fit for its model. Its original is one that nothing else accounts for.
+                originals = [
+                    part
+                    for other, group in theirs.items()
+                    if other[0] == content[0] and other not in ours
+                    for part in group
+                ]
+            self.parts += [(part, original) for part in found for original in originals]
+            if not originals:
+                self.untraced.update(part.message_id for part in found)
+
+
+def _by_content(entries: Entries, message_ids: list[str]) -> dict[tuple[str, Hashable], list[PartId]]:
+    found = defaultdict(list)
+    for message_id in message_ids:
+        for part_id, part in entries.parts(message_id):
+            if not part.injected:
+                found[_content(part)].append(part_id)
+    return found
+
+
+def _content(part: Part) -> tuple[str, Hashable]:
+    if part.type == "tool_call":
+        params = part.params if isinstance(part.params, dict) else {"input": part.params} if part.params else {}
+        return part.type, codec.fingerprint(codec.portable(params))
+    return part.type, part.data or codec.well_formed(part.text)

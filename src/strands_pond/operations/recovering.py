@@ -1,0 +1,28 @@
+"""Finishing the erasures and redactions of a process that was killed."""
+
+import msgspec
+
+from . import aftermath, tasks
+from .redacting import applying
+from .redacting.planning import Step
+from .scope import Scope
+
+
+def recover(scope: Scope) -> None:
+    """When it returns, none of what they took out is left."""
+    finish_tasks(scope)
+    scope.store.recover(scope.project)
+
+
+def finish_purges(scope: Scope) -> None:
+    """A write to a file leaves the bytes that it superseded for later, if a reader is in the way. This waits."""
+    if scope.store.is_local:
+        scope.store.recover(scope.project)
+
+
+def finish_tasks(scope: Scope) -> None:
+    for kind, work in tasks.unfinished(scope):
+        if kind == applying.TASK:
+            applying.finish(scope, msgspec.convert(work, list[Step]))
+        else:
+            aftermath.finish(scope, msgspec.convert(work, list[aftermath.Aftermath]))

@@ -1,0 +1,57 @@
+"""Making the edits of a plan. Doing so twice does no harm, since the edited text has another digest."""
+
+from contextlib import nullcontext
+from functools import partial
+
+from ... import clients
+from ...clients.shared.ledger import Ledger
+from ...clients.shared.rewriting import Rewriter
+from ...log import REMOVED, Change, Record, View
+from .. import offloaded, tasks
+from ..scope import Scope
+from .descriptions import rewrite_info
+from .planning import Slot, Step
+
+TASK = "redaction"
+
+
+def apply(scope: Scope, steps: list[Step]) -> None:
+    writes = sum(len(step.batches) + bool(step.calls and clients.of(step.format).offloaded_call) for step in steps)
+    # One write is atomic as it is.
+    with tasks.stored(scope, scope.project or steps[0].key.project, TASK, steps) if writes > 1 else nullcontext():
+        finish(scope, steps)
+
+
+def finish(scope: Scope, steps: list[Step]) -> None:
+    for step in steps:
+        for batch in step.batches:
+            scope.writer.write(step.key, partial(_rewrite, step, batch))
+        offloaded.remove(scope.writer, clients.of(step.format), step.key.project, set(step.calls))
+
+
+def take_on(other: Ledger, view: View | None) -> Change | None:
+    """A plan that adds another session's edits to this one's ledger."""
+    ledger = Ledger.of(view)
+    if view is None or other.edits.keys() <= ledger.edits.keys():
+        return None
+    ledger.join(other)
+    return Change([ledger.record()], view.head.info.but(redacted=True), view.head.updated_at)
+
+
+def _rewrite(step: Step, batch: list[Slot], view: View | None) -> Change | None:
+    if view is None or view.head.epoch != step.epoch:
+        return None
+    ledger, editor = Ledger.of(view), step.ledger.editor()
+    texts = Rewriter(editor)
+    ledger.edits = {
+        name: edit._replace(replacement=texts.visit(edit.replacement)) for name, edit in ledger.edits.items()
+    }
+    ledger.join(step.ledger)
+    records = [Record(*slot, REMOVED) for slot in step.removed if view.get(*slot)]
+    for old in filter(None, (view.get(*slot) for slot in batch)):
+        if (body := clients.rewrite(step.format, old, editor)[0]) != old.body:
+            records.append(Record(old.stream, old.slot, body, old.redaction_marks))
+            if isinstance(old.slot, int) and clients.of(step.format).repeats_text:
+                ledger.note_original(old)
+    info = rewrite_info(view.head.info, editor)[0].but(redacted=True, summary=None)
+    return Change([*records, ledger.record()], info, view.head.updated_at, purge=True)

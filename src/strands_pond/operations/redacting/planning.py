@@ -1,0 +1,146 @@
+"""Working out what a removal changes in one session, without changing it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from ... import clients
+from ...clients.shared.ledger import Ledger
+from ...clients.shared.rewriting import Editor
+from ...log import MAIN, Key, Record, View, find_message, stream_forwards
+from .descriptions import DESCRIPTIONS, is_bookkeeping, rewrite_info
+from .removals import Removal
+from .tracing import Targets
+
+_BATCH_BYTES = 2_000_000
+"""One write rewrites about this much, so that other writers get their turns."""
+
+
+class Slot(NamedTuple):
+    stream: str
+    slot: int | str
+
+
+class Step(Struct):
+    """The edits to one session. It has none of the text that they take out, so it can be stored."""
+
+    key: Key
+    epoch: int
+    format: str
+    ledger: Ledger = field(default_factory=Ledger)
+    batches: list[list[Slot]] = field(default_factory=lambda: [[]])
+    removed: list[Slot] = []
+    fields: list[str] = []
+    """Those of its info that change."""
+    calls: list[str] = []
+    """The calls whose results go, wherever they were offloaded to."""
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for batch in self.batches for slot in batch]
+
+
+class Planner:
+    def __init__(self, view: View, removal: Removal) -> None:
+        head = view.head
+        self.step = Step(head.key, head.epoch, head.format)
+        self.ids: set[str] = set()
+        """The names of its values, and the ids in the records that were looked into."""
+        self._view = view
+        self._removal = removal
+        self._client = clients.of(head.format)
+        self._planned: set[Slot] = set()
+        self._size = 0
+
+    def plan(self, targets: Targets | None) -> Step:
+        """For the messages that were traced, and whatever may repeat them. With None, for every record."""
+        traced = [(find_message(self._view, name), ordinals) for name, ordinals in (targets or {}).items()]
+        for record, ordinals in traced:
+            if ordinals:
+                self._plan_message(record, ordinals)
+        is_subagents = any(ordinals and self._client.is_subagent(record.stream) for record, ordinals in traced)
+        for record, _ in traced:
+            self._plan_record(record, self._removal.of_repeats(only_distinctive=True))
+        for record in self._records(entries=targets is None or self._client.repeats_text):
+            if (
+                self._removal.may_be_in(record)
+                and (only := self._how_to_look(record, targets, is_subagents)) is not None
+            ):
+                self._plan_record(record, self._removal.of_repeats(only))
+        self._plan_info()
+        self._note_identities()
+        return self.step
+
+    def plan_values(self, names: list[str]) -> Step:
+        for record in filter(None, (self._view.get(MAIN, name) for name in names)):
+            self._plan_record(record, self._removal.of_repeats(only_distinctive=True))
+        return self.step
+
+    def _plan_message(self, record: Record, ordinals: set[int]) -> None:
+        message = clients.read(self._view.head.format, record)
+        parts = message.parts if message else []
+        editor = self._removal.of_parts(parts, ordinals)
+        if not self._plan_record(record, editor) or not self._removal.takes_whole_parts:
+            return
+        self.step.calls += [
+            part.call_id for n, part in enumerate(parts) if n in ordinals and part.type == "tool_result"
+        ]
+        for other in self._client.attached(self._view, record):
+            if other.body:
+                self._plan_record(other, editor)
+            elif (slot := Slot(other.stream, other.slot)) not in self._planned:
+                self._planned.add(slot)
+                self.step.removed.append(slot)
+
+    def _how_to_look(self, record: Record, targets: Targets | None, is_subagents: bool) -> bool | None:
+        """Whether only distinctive text counts in a record. None if it is another message, and stays as it is."""
+        if targets is None or isinstance(record.slot, str):
+            return True
+        message = clients.read(self._view.head.format, record)
+        if message is None or not message.is_said:
+            return False
+        # A subagent's prompt and answer repeat the call that started it, and that call's result.
+        in_subagent = self._view.head.info.subagent or self._client.is_subagent(record.stream)
+        return (
+            True if (in_subagent and message.text) or (is_subagents and not in_subagent and message.tool_text) else None
+        )
+
+    def _plan_record(self, record: Record, editor: Editor) -> bool:
+        slot = Slot(record.stream, record.slot)
+        if slot in self._planned:
+            return False
+        body, rewriter = clients.rewrite(self._view.head.format, record, editor)
+        self.ids.update(rewriter.ids)
+        if body == record.body:
+            return False
+        self._planned.add(slot)
+        self.step.ledger.note_edits(rewriter.edits)
+        if self._size > _BATCH_BYTES:
+            self.step.batches.append([])
+            self._size = 0
+        self.step.batches[-1].append(slot)
+        self._size += len(body)
+        return True
+
+    def _plan_info(self) -> None:
+        info = self._view.head.info
+        new, rewriter = rewrite_info(info, self._removal.of_repeats(only_distinctive=False))
+        self.step.ledger.note_edits(rewriter.edits)
+        self.step.fields = [name for name in DESCRIPTIONS if getattr(new, name) is not getattr(info, name)]
+        # An earlier replacement may be the very thing that has to go now.
+        earlier = [edit.replacement for edit in Ledger.of(self._view).edits.values()]
+        rewriter.visit(earlier)
+        self.step.ledger.note_edits(rewriter.edits)
+
+    def _note_identities(self) -> None:
+        for record, identity in self._client.identified(self._view) if self._planned else ():
+            if Slot(record.stream, record.slot) in self._planned:
+                self.step.ledger.note_identity(identity)
+
+    def _records(self, entries: bool) -> Iterator[Record]:
+        for stream in self._view.streams():
+            yield from stream_forwards(self._view, stream) if entries else ()
+            names = [name for name in self._view.names(stream) if not is_bookkeeping(stream, name)]
+            self.ids.update(names)
+            yield from filter(None, (self._view.get(stream, name) for name in names))

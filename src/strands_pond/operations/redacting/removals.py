@@ -1,0 +1,156 @@
+"""What to take out of the records that hold a message, or repeat it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from ...clients.shared.ledger import Ledger
+from ...clients.shared.rewriting import Edit, Editor, Place, Span
+from ...log import Record, codec
+from ...model import Part, leaves
+from .secrets import merged
+
+_DISTINCTIVE = 12
+"""Text this long is taken for a copy wherever a client's bookkeeping has it."""
+_SHORTEST_PIECE = 8
+_TEXT_FIELDS = frozenset(
+    """
+    text content message output error title thinking prompt summary result query description data url image_url
+    stdout stderr aggregated_output formatted_output command cmd lastPrompt last_agent_message
+    """.split()  # noqa: SIM905
+)
+_FOLDER_FIELDS = frozenset({"cwd", "root", "directory", "gitBranch"})
+
+
+class Removal(Protocol):
+    takes_whole_parts: bool
+    """Whether what is attached to a message goes with it, such as a result that was offloaded."""
+
+    def may_be_in(self, record: Record) -> bool:
+        """False if neither editor could change the record."""
+
+    def of_parts(self, parts: Sequence[Part], doomed: set[int]) -> Editor:
+        """For a record that was traced: its message has these parts, of which these have to go."""
+
+    def of_repeats(self, only_distinctive: bool) -> Editor:
+        """For a record that may repeat the text without saying where it is from."""
+
+
+class Blanking:
+    """The removal that `redact` makes: all the content of some parts."""
+
+    takes_whole_parts = True
+
+    def __init__(self, replacement: str) -> None:
+        self._replacement = replacement
+        self._texts: dict[str, str] = {}
+        """Each text that has gone so far, and the same on one line."""
+
+    def may_be_in(self, record: Record) -> bool:
+        return True
+
+    def of_parts(self, parts: Sequence[Part], doomed: set[int]) -> Editor:
+        going = {text for ordinal, part in enumerate(parts) if ordinal in doomed for text in _contents(part)}
+        kept = [part for ordinal, part in enumerate(parts) if ordinal not in doomed]
+        all_going, all_kept = "\n".join(going), "\n".join(text for part in kept for text in _contents(part))
+        self._texts.update((text, _on_one_line(text)) for text in going if text.strip() and text != self._replacement)
+
+        def edit(value: Any, place: Place) -> Edit | None:
+            if value in (self._replacement, {"redacted": self._replacement}) or place.field in _FOLDER_FIELDS:
+                return None
+            if not isinstance(value, str) or (place.is_free and place.field):
+                is_kept = bool(kept) and all(text in all_kept for text in _texts_in(value))
+                return None if is_kept and not going.issuperset(_texts_in(value) or [""]) else self._whole(value)
+            if value not in going and value in all_kept:
+                return None
+            # No id, name or setting has a space in it.
+            is_content = place.is_file or place.field in _TEXT_FIELDS or " " in value or value in going
+            return self._whole(value) if is_content or (len(value) >= _SHORTEST_PIECE and value in all_going) else None
+
+        return edit
+
+    def of_repeats(self, only_distinctive: bool) -> Editor:
+        def edit(value: Any, place: Place) -> Edit | None:
+            if not isinstance(value, str) or place.field in _FOLDER_FIELDS or value == self._replacement:
+                return None
+            is_text = place.field in _TEXT_FIELDS and not place.is_free
+            if len(value) < _DISTINCTIVE:
+                return self._whole(value) if is_text and not only_distinctive and value.strip() in self._texts else None
+            # A preview or a title is the start of the text, on one line. An event may have one piece of a result.
+            opening = _on_one_line(value).removesuffix("…").removesuffix("...").rstrip() if is_text else ""
+            if value in self._texts or (
+                len(opening) >= _DISTINCTIVE and any(opening in t for t in self._texts.values())
+            ):
+                return self._whole(value)
+            spans = [
+                span for text in self._texts for span in _occurrences(text, value, is_text and not only_distinctive)
+            ]
+            return Edit(self._replacement, merged(spans)) if spans else None
+
+        return edit
+
+    def _whole(self, value: Any) -> Edit:
+        return Edit(self._replacement, None, is_distinctive=len(str(value)) >= _DISTINCTIVE)
+
+
+class Replaying:
+    """The edits that a ledger records, made again in a session that did not get them."""
+
+    takes_whole_parts = False
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._replacement = next((edit.replacement for edit in ledger.edits.values()), "")
+
+    def may_be_in(self, record: Record) -> bool:
+        return True
+
+    def of_parts(self, parts: Sequence[Part], doomed: set[int]) -> Editor:
+        again = self._ledger.editor()
+        # A conversion may have joined or shortened the text, and the ledger then does not know it.
+        going = {part.text for ordinal, part in enumerate(parts) if ordinal in doomed and part.type == "tool_result"}
+
+        def edit(value: Any, place: Place) -> Edit | None:
+            is_unknown = isinstance(value, str) and value in going and self._replacement not in value
+            return again(value, place) or (Edit(self._replacement) if is_unknown else None)
+
+        return edit
+
+    def of_repeats(self, only_distinctive: bool) -> Editor:
+        return self._ledger.editor(only_distinctive)
+
+
+def _contents(part: Part) -> Iterator[str]:
+    yield from filter(None, [part.text, *leaves(part.params)])
+    for file in (part, *part.files) if part.type != "tool_call" else ():
+        yield from filter(
+            None, [file.name if file.type == "file" else "", (file.data or b"").decode(errors="surrogateescape")]
+        )
+
+
+def _texts_in(free_value: Any) -> list[str]:
+    """Codex keeps a tool's input as a string of JSON."""
+    if isinstance(free_value, str) and free_value.startswith("{"):
+        try:
+            return list(leaves(codec.parse_json(codec.to_bytes(free_value))))
+        except (ValueError, RecursionError):
+            pass
+    return list(leaves(free_value))
+
+
+def _occurrences(text: str, value: str, whole_lines_too: bool) -> Iterator[Span]:
+    """A short text counts only where it is a line of its own, as when a turn's texts are joined for display."""
+    if len(text) >= _DISTINCTIVE:
+        padding = ""
+    elif whole_lines_too and text == text.strip():
+        padding = "\n"
+    else:
+        return
+    haystack, needle = padding + value + padding, padding + text + padding
+    start = haystack.find(needle)
+    while start >= 0:
+        yield Span(start, start + len(text))
+        start = haystack.find(needle, start + len(text))
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(codec.well_formed(text).split())

@@ -1,0 +1,107 @@
+"""Finding a secret in text, however many times JSON has escaped it."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+from ...clients.shared.rewriting import Edit, Editor, Place, Span
+from ...errors import InvalidInputError
+from ...log import Record
+from ...model import Part
+
+_ESCAPE = re.compile(r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])')
+_LOOKS_BEYOND_ITS_MATCH = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[AZz]|\(\?<?[=!]")
+_SHORT_ESCAPES = {f"\\{letter}": json.loads(f'"\\{letter}"') for letter in '"\\/bfnrt'}
+_ENCODED_FILE = (b"base64", b'"mime"', b"__bytes_encoded__")
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf]")
+_DEEPEST_ESCAPE = 8
+_SHORTEST_IN_BINARY = 8
+"""Anything shorter turns up in compressed data by chance, and the file would be lost for nothing."""
+
+
+class Secret:
+    """The removal that `scrub` makes: each occurrence, and nothing else."""
+
+    takes_whole_parts = False
+
+    def __init__(self, secret: str | re.Pattern[str], replacement: str) -> None:
+        # No error quotes the secret, since errors are logged.
+        if not isinstance(secret.pattern if isinstance(secret, re.Pattern) else secret, str):
+            raise InvalidInputError("The secret is a string, or a pattern compiled from one.")
+        self._pattern = re.compile(re.escape(secret)) if isinstance(secret, str) else secret
+        if self._pattern.search(""):
+            raise InvalidInputError("The secret is empty, or is a pattern that matches the empty string.")
+        if isinstance(secret, str) and secret in replacement:
+            raise InvalidInputError("The replacement has the secret in it. Choose another.")
+        self._replacement = replacement
+        self._looks_beyond = not isinstance(secret, str) and bool(_LOOKS_BEYOND_ITS_MATCH.search(secret.pattern))
+        self._word = secret.encode() if isinstance(secret, str) and re.fullmatch(r"[\w-]+", secret, re.ASCII) else None
+
+    def may_be_in(self, record: Record) -> bool:
+        """A quick look at the raw body, which rules most records out."""
+        body = record.body
+        if self._looks_beyond or any(marker in body for marker in _ENCODED_FILE):
+            return True
+        if self._word and b"\\u00" not in body:
+            return self._word in body
+        return _SURROGATE.search(body) is not None or self.is_in(body.decode(errors="surrogateescape"))
+
+    def is_in(self, text: str) -> bool:
+        for _ in range(_DEEPEST_ESCAPE):
+            if self._pattern.search(text):
+                return True
+            if (plain := _ESCAPE.sub(_unescaped, text)) == text:
+                break
+            text = plain
+        return False
+
+    def of_parts(self, parts: Sequence[Part], doomed: set[int]) -> Editor:
+        return self.edit
+
+    def of_repeats(self, only_distinctive: bool) -> Editor:
+        return self.edit
+
+    def edit(self, value: Any, place: Place) -> Edit | None:
+        if not isinstance(value, str) or not self.is_in(value):
+            return None
+        shortest = _SHORTEST_IN_BINARY if place.is_binary and place.is_file else 1
+        # A pattern may match the replacement, which must not be replaced again.
+        found = (span for span in self._spans(value, 0) if span.stop - span.start >= shortest)
+        spans = [span for span in found if not self._is_replacement(value, span)]
+        return Edit(self._replacement, spans) if spans else None
+
+    def _is_replacement(self, text: str, span: Span) -> bool:
+        size = len(self._replacement)
+        return text.find(self._replacement, max(span.stop - size, 0), span.start + size) >= 0
+
+    def _spans(self, text: str, escapes: int) -> list[Span]:
+        spans = [Span(*match.span(), escapes) for match in self._pattern.finditer(text)]
+        if escapes < _DEEPEST_ESCAPE and (found := list(_ESCAPE.finditer(text))):
+            # Each escape becomes one character. `places` has where, and `saved` how much shorter the text is by then.
+            places, saved = [], [0]
+            for escape in found:
+                places.append(escape.start() - saved[-1])
+                saved.append(saved[-1] + len(escape[0]) - 1)
+            for start, stop, depth in self._spans(_ESCAPE.sub(_unescaped, text), escapes + 1):
+                spans.append(
+                    Span(start + saved[bisect_left(places, start)], stop + saved[bisect_left(places, stop)], depth)
+                )
+        return merged(spans)
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, with those that overlap made one."""
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and span.start < result[-1].stop:
+            result[-1] = result[-1]._replace(stop=max(span.stop, result[-1].stop))
+        elif span.start < span.stop:
+            result.append(span)
+    return result
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    character: str = _SHORT_ESCAPES.get(escape[0]) or json.loads(f'"{escape[0]}"')
+    return character
