@@ -194,7 +194,7 @@ def test_every_command_and_option_is_documented():
         ["--nope"],
         ["resume", "abc"],
         ["erase", "--older-than", "6m", "--yes"],
-        ["--project", "ann", "erase", "--all", "--allow-reuse", "--yes"],
+        ["--project", "ann", "erase", "--all", "--cascade", "--yes"],
     ],
 )
 def test_a_mistake_in_the_command_line_is_one_line_and_does_nothing(cli, pond, arguments):

@@ -99,23 +99,29 @@ def test_messages_outlive_the_window_and_are_found(store):
         assert [result.key for result in run(storage.search("heron"))] == [LATEST]
 
 
-def test_a_redaction_leaves_the_history_but_not_an_immutable_snapshot(pond, sqlite_store):
-    manager = SnapshotSessionManager("chat", storage=(storage := Witness(pond)))
+def test_a_redaction_reaches_an_immutable_snapshot(pond, sqlite_store):
+    manager = SnapshotSessionManager("chat", storage=(storage := PondStorage(pond)))
     agent = agent_on(manager, "Noted.", Redact())
     agent("my password is swordfish")
     kept = run(manager.save_snapshot(agent, is_latest=False))
     agent()
 
-    storage.assert_exact(pond)
-    assert (
-        texts(pond.history("chat"))[0] == REDACTED
-        and pond.search("swordfish") == run(storage.search("swordfish")) == []
-    )
-
+    assert b"swordfish" not in sqlite_store.raw() and run(storage.search("swordfish")) == []
     run(manager.restore_snapshot(agent, snapshot_id=kept))
+    assert texts(agent.messages) == [REDACTED, "Noted."]
     agent("back in time")
-    storage.assert_exact(pond)
     assert texts(pond.history("chat")) == [REDACTED, "Noted.", "Blocked.", "back in time", "ok"]
+
+
+def test_a_stale_agents_snapshot_does_not_undo_a_redaction(pond, sqlite_store):
+    agent = agent_on(SnapshotSessionManager("chat", storage=PondStorage(pond)), "Noted.", Redact())
+    agent("my password is swordfish")
+    stale = agent_on(SnapshotSessionManager("chat", storage=PondStorage(pond)))
+    agent()
+    stale("more")
+
+    assert b"swordfish" not in sqlite_store.raw()
+    assert texts(agent_on(SnapshotSessionManager("chat", storage=PondStorage(pond))).messages)[0] == REDACTED
 
 
 def test_a_redaction_removes_the_bytes_when_no_snapshot_needs_them(own_store):

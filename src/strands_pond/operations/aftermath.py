@@ -1,7 +1,7 @@
 """What an erasure leaves to do in other sessions. It is done afterwards, and only for those that really went."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Aftermath(NamedTuple):
     recalls: list[Recall]
 
 
-def foresee(scope: Scope, heads: list[Head]) -> list[Aftermath]:
+def foresee(scope: Scope, heads: list[Head], left_alone: Container[Key]) -> list[Aftermath]:
     """Read what will be needed from sessions that are about to go."""
     stored: dict[tuple[str, str], set[str]] = defaultdict(set)
     for project, format_name in {(head.key.project, head.format) for head in heads}:
@@ -41,14 +41,18 @@ def foresee(scope: Scope, heads: list[Head]) -> list[Aftermath]:
             with scope.store.read(Key(project, LOOSE)) as view:
                 stored[project, format_name] = set(offloaded.calls_in(view, client).values())
     going, found = {head.key for head in heads}, []
+
+    def is_affected(key: Key) -> bool:
+        return key not in going and key not in left_alone
+
     for head in heads:
         info, candidates = head.info, stored[head.key.project, head.format]
         calls, quoting = set[str](), list[Recall]()
         if candidates or info.recalled:
             with suppress(DamagedError), scope.store.read(head.key) as view:
-                quoting = [recall for recall in recalls.of(view) if recall.reader not in going] if view else []
+                quoting = [recall for recall in recalls.of(view) if is_affected(recall.reader)] if view else []
                 calls = offloaded.call_ids(view) & candidates if view and candidates else set()
-        children = [child for child in info.children if child not in going]
+        children = [child for child in info.children if is_affected(child)]
         if calls or children or quoting:
             is_shared = bool(info.parent or info.children)
             found.append(Aftermath(head.key, head.epoch, head.format, sorted(calls), is_shared, children, quoting))

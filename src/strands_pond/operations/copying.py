@@ -107,6 +107,9 @@ class _Session:
             old = view.get(record.stream, record.slot)
             if old is None:
                 added += [] if codec.digest(record.stream) in deleted_there else [record]
+            elif record.body == old.body:
+                # It has been found to be a copy, or has lost its origin.
+                added += [record] if record.marks & ~old.marks else []
             elif self._takes_back(record, view) and (not record.body or self._supersedes(record, old, stored)):
                 taken_back.append(record)
             elif record.body and not _outranks(old, record):
@@ -218,8 +221,7 @@ class _Copy:
                 self._unpurged.append(key)
             elif is_erased:
                 # What was made from it goes too, unless the source has it: there, it may have been continued.
-                kept = at_source & set(head.info.children)
-                gone = erasing.erase_head(self._scope, stored.pop(key), bool(bans(stones)), kept=kept)
+                gone = erasing.erase_head(self._scope, stored.pop(key), bool(bans(stones)), kept=at_source)
                 self._report.erased += sum(bool(session.id) for session in gone.sessions)
         if isinstance(self._target, Erasing):
             known = set(self._target.tombstones(self._project))

@@ -1,6 +1,6 @@
 """Deciding what an erasure takes with it. The store removes the bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
@@ -44,12 +44,12 @@ def erase(
 
 
 def erase_head(
-    scope: Scope, head: Head, final: bool, idle_since: int | None = None, kept: Iterable[Key] = ()
+    scope: Scope, head: Head, final: bool, idle_since: int | None = None, kept: Container[Key] = ()
 ) -> EraseReport:
-    """Erase a session that is already at hand, sparing those that continued it and those in `kept`."""
+    """Erase a session that is already at hand, sparing those that continued it. Those in `kept` are not touched."""
     report = EraseReport()
     _erase_derived(scope, [head], "spare", report, dry_run=False, kept=kept)
-    _erase(scope, [head], report, dry_run=False, final=final, idle_since=idle_since)
+    _erase(scope, [head], report, dry_run=False, final=final, idle_since=idle_since, kept=kept)
     return report
 
 
@@ -98,12 +98,12 @@ def _erase_derived(
     on_continued: OnContinued,
     report: EraseReport,
     dry_run: bool,
-    kept: Iterable[Key] = (),
+    kept: Container[Key] = (),
 ) -> None:
     """These go before their roots: if an erasure is interrupted, running it again finds the rest through those."""
     while True:
-        seen = {*kept, *(head.key for head in roots)}
-        derived = [child for root in roots for child in _derived(scope, root, on_continued, seen)]
+        seen = {head.key for head in roots}
+        derived = [child for root in roots for child in _derived(scope, root, on_continued, seen, kept)]
         if not dry_run and on_continued == "spare":
             lineage.reparent(scope.writer, [*roots, *derived])
         # One that is continued at this very moment is passed over, and then looked at again.
@@ -114,12 +114,12 @@ def _erase_derived(
             return
 
 
-def _derived(scope: Scope, root: Head, on_continued: OnContinued, seen: set[Key]) -> list[Head]:
+def _derived(scope: Scope, root: Head, on_continued: OnContinued, seen: set[Key], kept: Container[Key]) -> list[Head]:
     """The sessions that go with this one, each after its own children."""
     found = [root]
     for parent in found:
         for child, continued in lineage.children(scope.store, parent):
-            if child.key in seen or (continued and on_continued == "spare"):
+            if child.key in seen or child.key in kept or (continued and on_continued == "spare"):
                 continue
             is_out_of_reach = scope.project not in (None, child.key.project)
             if continued and (on_continued == "refuse" or is_out_of_reach):
@@ -140,13 +140,14 @@ def _erase(
     dry_run: bool,
     final: bool = True,
     idle_since: int | None = None,
+    kept: Container[Key] = (),
 ) -> None:
     if heads and not dry_run:
         store = require_erasure(scope)
         # First, since nothing would write them after a crash. They do no harm to a session that is spared.
         if roots := [tombstone for head in heads for tombstone in families.root_tombstones(head)]:
             store.add_tombstones(roots)
-        foreseen = aftermath.foresee(scope, heads)
+        foreseen = aftermath.foresee(scope, heads, kept)
         project = scope.project or heads[0].key.project
         with tasks.stored(scope, project, aftermath.TASK, foreseen) if foreseen else nullcontext():
             heads = store.erase(heads, final, idle_since)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from .. import clients
+from ..clients.conversion.note import is_note
 from ..log import INHERITED, MAIN, Head, Key, Record, View, all_entries, codec, value_of
 from ..model import Message, Part
 from ..stores.base import Store
@@ -20,13 +21,20 @@ def origins_record(source: Head, turns: Sequence[Message], format_name: str, rec
     """A client may split or join turns as it writes them, so they are found again by reading its records back."""
     waiting = defaultdict(list)
     for part in reversed([part for turn in turns for part in turn.parts]):
-        waiting[_content(part)].append(part.origin)
-    messages = {}
-    for record in records:
-        message = clients.read(format_name, record) if isinstance(record.slot, int) else None
-        found = [origins.pop() for part in (message.parts if message else ()) if (origins := waiting[_content(part)])]
-        if any(found):
-            messages[record.message_id] = sorted(set(filter(None, found)))
+        waiting[_content(part)].append(part)
+    origins, reshaped = defaultdict(set), []
+    for record in (record for record in records if isinstance(record.slot, int)):
+        message = clients.read(format_name, record)
+        for part in message.parts if message else ():
+            if same := waiting[_content(part)]:
+                origins[record.message_id].add(same.pop().origin)
+            else:
+                reshaped.append((record.message_id, part))
+    # Its reader may also take one text for several, as Claude's does with a reminder in it.
+    left = [part for parts in waiting.values() for part in parts]
+    for message_id, part in reshaped:
+        origins[message_id].update(old.origin for old in left if old.type == part.type and part.text in old.text)
+    messages = {message_id: sorted(found - {""}) for message_id, found in origins.items()}
     return Record(MAIN, ORIGINS, codec.encode({"epoch": source.epoch, "messages": messages}))
 
 
@@ -105,7 +113,7 @@ def _by_content(entries: Entries, message_ids: list[str]) -> dict[tuple[str, Has
     found = defaultdict(list)
     for message_id in message_ids:
         for part_id, part in entries.parts(message_id):
-            if not part.injected:
+            if not is_note(part):
                 found[_content(part)].append(part_id)
     return found
 

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import operator
 import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -104,15 +105,8 @@ class Rewriter:
         return new if is_free or self._mend is None else self._mend(old, new, self.edits[-1][1].replacement)
 
     def _list(self, old: list[Any], place: Place) -> list[Any]:
-        new, has_changed = list[Any](), False
-        for item in old:
-            new_item = self.visit(item, place.field if isinstance(item, str) else "", place.is_free)
-            has_changed |= new_item is not item
-            # Several blocks that were replaced whole read better as one.
-            is_same_again = new_item is not item and not place.is_free and new[-1:] == [new_item]
-            if not (is_same_again and isinstance(item, dict) and self.edits[-1][1].spans is None):
-                new.append(new_item)
-        return new if has_changed else old
+        new = [self.visit(item, place.field if isinstance(item, str) else "", place.is_free) for item in old]
+        return old if all(map(operator.is_, new, old)) else new
 
     def _base64(self, encoded: str, start: int) -> str:
         try:

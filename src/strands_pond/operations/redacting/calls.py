@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ... import clients
+from ...clients.conversion.note import is_note
 from ...clients.shared.ledger import Ledger
 from ...clients.shared.rewriting import Editor, Rewriter
 from ...errors import DamagedError, InvalidInputError
@@ -44,7 +45,8 @@ def redact(scope: Scope, key: Key, message_id: str, replacement: str) -> RedactR
         message = clients.read(view.head.format, record)
     if message is None or not message.parts:
         raise InvalidInputError(f"Entry {message_id!r} of session {key.session_id!r} is no message. Use scrub.")
-    return redact_parts(scope, key, {record.message_id: set(range(len(message.parts)))}, replacement)
+    ordinals = {ordinal for ordinal, part in enumerate(message.parts) if not is_note(part)}
+    return redact_parts(scope, key, {record.message_id: ordinals}, replacement)
 
 
 def redact_parts(scope: Scope, key: Key, targets: Targets, replacement: str) -> RedactReport:

@@ -16,7 +16,7 @@ def guard(view: View, change: Change) -> None:
     client, ledger = clients.of(format_name), Ledger.of(view)
     records, has_originals = [], False
     for record in change.records:
-        if not record.body or is_bookkeeping(record.stream, record.slot):
+        if not record.body or record.is_replacement or is_bookkeeping(record.stream, record.slot):
             records.append(record)
             continue
         is_entry, old = isinstance(record.slot, int), view.get(record.stream, record.slot)

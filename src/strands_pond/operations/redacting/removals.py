@@ -74,7 +74,8 @@ class Blanking:
                 return None
             is_text = place.field in _TEXT_FIELDS and not place.is_free
             if len(value) < _DISTINCTIVE:
-                return self._whole(value) if is_text and not only_distinctive and value.strip() in self._texts else None
+                counts = is_text and (place.field == "title" or not only_distinctive)
+                return self._whole(value) if counts and _on_one_line(value) in self._texts.values() else None
             # A preview or a title is the start of the text, on one line. An event may have one piece of a result.
             opening = _on_one_line(value).removesuffix("…").removesuffix("...").rstrip() if is_text else ""
             if value in self._texts or (

@@ -4,8 +4,8 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -55,9 +55,11 @@ class S3Store(RemoteStore[S3Log], Erasing):
     def expire_cache(self, project: str | None) -> None:
         self._expiry.run(_digest(project))
 
-    def read(self, key: Key) -> AbstractContextManager[View | None]:
+    @contextmanager
+    def read(self, key: Key) -> Iterator[View | None]:
         self.expire_cache(key.project)
-        return super().read(key)
+        with super().read(key) as view:
+            yield view
 
     def write(self, key: Key, plan: Plan) -> Head | None:
         self.expire_cache(key.project)
@@ -282,7 +284,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return log if log and log.number > number else None
 
     def _ask(self, project: str | None, question: Callable[[SqliteStore], _Answer], exact: bool = False) -> _Answer:
-        """Catch the cache up, and ask it. With `exact`, it also gets what other hosts have written under their leases."""
+        """Catch the cache up, and ask it. With `exact`, it also gets what other hosts wrote under their leases."""
 
         def is_urgent(digests: Digests, number: int) -> bool:
             return exact or self._written_past(digests, number) is not None
