@@ -132,6 +132,7 @@ def test_a_graphs_task(pond, sqlite_store, manager):
     def graph():
         builder = GraphBuilder()
         builder.add_node(agent_on(None), "first")
+        builder.set_max_node_executions(1)
         builder.set_session_manager(manager("team", pond))
         return builder.build()
 

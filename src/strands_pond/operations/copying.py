@@ -5,6 +5,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .. import clients
 from ..clients.shared.ledger import LEDGER, Ledger
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
 from ..log import (
@@ -13,6 +14,7 @@ from ..log import (
     Copied,
     Head,
     Key,
+    Kind,
     Record,
     Tombstone,
     View,
@@ -106,7 +108,8 @@ class _Session:
                 continue
             old = view.get(record.stream, record.slot)
             if old is None:
-                added += [] if codec.digest(record.stream) in deleted_there else [record]
+                is_gone = codec.digest(record.stream) in deleted_there or self._was_erased_from(stored, record)
+                added += [] if is_gone else [record]
             elif record.body == old.body:
                 # It has been found to be a copy, or has lost its origin.
                 added += [record] if record.marks & ~old.marks else []
@@ -124,6 +127,14 @@ class _Session:
         info = info.but(copied=Copied(source.epoch, source.version))
         change = Change(taken_back + added, info, max(stored.updated_at, source.updated_at), takes_back)
         return _Outcome(change, takes_back=takes_back)
+
+    def _was_erased_from(self, stored: Head, record: Record) -> bool:
+        """Whether it is an offloaded result that the destination once had, and so has erased or redacted."""
+        call_of = clients.of(stored.format).offloaded_call
+        if not (call_of and isinstance(record.slot, str) and call_of(record.slot)):
+            return False
+        came_from_there = 0 < _version_had(self.head, stored) <= stored.version and self.head.info.copied
+        return record.seq <= (came_from_there.own_version if came_from_there else _version_had(stored, self.head))
 
     def _takes_back(self, record: Record, view: View) -> bool:
         if record.body:
@@ -212,7 +223,9 @@ class _Copy:
 
     def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
-        tombstones = _by_session(self._source.tombstones(self._project))
+        theirs, known = self._source.tombstones(self._project), set(self._target.tombstones(self._project))
+        # A ban that the destination has lifted stays lifted.
+        tombstones = _by_session([*theirs, *(stone for stone in known if stone.kind == Kind.LIFTED)])
         stored = {head.key: head for head in self._target.heads(Listing(self._project, hidden=True))}
         for key, head in list(stored.items()):
             stones = tombstones.get(key.digests[1], [])
@@ -224,10 +237,7 @@ class _Copy:
                 gone = erasing.erase_head(self._scope, stored.pop(key), bool(bans(stones)), kept=at_source)
                 self._report.erased += sum(bool(session.id) for session in gone.sessions)
         if isinstance(self._target, Erasing):
-            known = set(self._target.tombstones(self._project))
-            self._target.add_tombstones(
-                [tombstone for group in tombstones.values() for tombstone in group if tombstone not in known]
-            )
+            self._target.add_tombstones([stone for stone in theirs if stone not in known])
         return stored
 
     def _carry_redactions(self, view: View, there: Head | None) -> None:

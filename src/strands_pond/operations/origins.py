@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .. import clients
 from ..clients.conversion.note import is_note
+from ..clients.shared.rewriting import DISTINCTIVE
 from ..log import INHERITED, MAIN, Head, Key, Record, View, all_entries, codec, value_of
 from ..model import Message, Part
 from ..stores.base import Store
@@ -80,7 +81,7 @@ class Links:
         for message_id in (name for name, record in copy.records.items() if record.marks & INHERITED):
             if same := originals.get(copy.identities.get(message_id, "")):
                 self.entries += [(message_id, original) for original in same]
-            elif message_id in noted:
+            elif noted.get(message_id):
                 self._match([message_id], noted[message_id], is_noted=True)
             else:
                 unnoted.append(message_id)
@@ -92,7 +93,9 @@ class Links:
     def _match(self, copies: list[str], sources: list[str], is_noted: bool) -> None:
         ours, theirs = _by_content(self._copy, copies), _by_content(self._source, sources)
         for content, found in ours.items():
-            originals = theirs.get(content, [])
+            # Between a session and its branch, identities have settled nearly all. An equal "ok" is then another one.
+            is_telling = is_noted or not self.entries or len(str(content[1])) >= DISTINCTIVE
+            originals = theirs.get(content, []) if is_telling else []
             if len(originals) == len(found):
                 self.parts += zip(found, originals, strict=True)
                 continue

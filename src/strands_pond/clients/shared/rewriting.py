@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from ...log import codec
 from .fields import Json
 
+DISTINCTIVE = 12
+"""Text this long is taken for a copy, where there is nothing else to tell by."""
+
 _STRUCTURAL_FIELD = re.compile(
     r"(.*_)?((uu)?ids?|type|kinds?|mode|reason|version|at)|.*[a-z](Uuid|Id|ID|Type|Mode)s?"
     r"|subtype|role|status|format|model|mime|timestamp|signature|encrypted_content"

@@ -205,7 +205,10 @@ class _Run:
 
     def _note_names(self, head: Head, planner: Planner) -> None:
         """Ids and keys are never changed, so the user has to be told if the secret is in one."""
-        if isinstance(self._removal, Secret) and any(map(self._removal.is_in, (*head.key, *planner.ids))):
+        if not isinstance(secret := self._removal, Secret):
+            return
+        # A pattern matches a random id by chance.
+        if any(map(secret.is_in, (*head.key, *planner.names, *(planner.ids if secret.is_literal else ())))):
             self.problems.append(
                 f"An id or a key in session {self._masked(head.key.session_id)!r} matches, and was left as it is. "
                 "Erase the session, or delete that value, to remove it."

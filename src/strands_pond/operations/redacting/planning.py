@@ -46,7 +46,9 @@ class Planner:
         head = view.head
         self.step = Step(head.key, head.epoch, head.format)
         self.ids: set[str] = set()
-        """The names of its values, and the ids in the records that were looked into."""
+        """The ids in the records that were looked into."""
+        self.names: list[str] = []
+        """The names of its values."""
         self._view = view
         self._removal = removal
         self._client = clients.of(head.format)
@@ -142,5 +144,5 @@ class Planner:
         for stream in self._view.streams():
             yield from stream_forwards(self._view, stream) if entries else ()
             names = [name for name in self._view.names(stream) if not is_bookkeeping(stream, name)]
-            self.ids.update(names)
+            self.names += names
             yield from filter(None, (self._view.get(stream, name) for name in names))

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from ...clients.shared.ledger import Ledger
-from ...clients.shared.rewriting import Edit, Editor, Place, Span
+from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span
 from ...log import Record, codec
 from ...model import Part, leaves
 from .secrets import merged
 
-_DISTINCTIVE = 12
-"""Text this long is taken for a copy wherever a client's bookkeeping has it."""
 _SHORTEST_PIECE = 8
 _TEXT_FIELDS = frozenset(
     """
@@ -73,13 +71,13 @@ class Blanking:
             if not isinstance(value, str) or place.field in _FOLDER_FIELDS or value == self._replacement:
                 return None
             is_text = place.field in _TEXT_FIELDS and not place.is_free
-            if len(value) < _DISTINCTIVE:
+            if len(value) < DISTINCTIVE:
                 counts = is_text and (place.field == "title" or not only_distinctive)
                 return self._whole(value) if counts and _on_one_line(value) in self._texts.values() else None
             # A preview or a title is the start of the text, on one line. An event may have one piece of a result.
             opening = _on_one_line(value).removesuffix("…").removesuffix("...").rstrip() if is_text else ""
             if value in self._texts or (
-                len(opening) >= _DISTINCTIVE and any(opening in t for t in self._texts.values())
+                len(opening) >= DISTINCTIVE and any(opening in t for t in self._texts.values())
             ):
                 return self._whole(value)
             spans = [
@@ -90,7 +88,7 @@ class Blanking:
         return edit
 
     def _whole(self, value: Any) -> Edit:
-        return Edit(self._replacement, None, is_distinctive=len(str(value)) >= _DISTINCTIVE)
+        return Edit(self._replacement, None, is_distinctive=len(str(value)) >= DISTINCTIVE)
 
 
 class Replaying:
@@ -140,7 +138,7 @@ def _texts_in(free_value: Any) -> list[str]:
 
 def _occurrences(text: str, value: str, whole_lines_too: bool) -> Iterator[Span]:
     """A short text counts only where it is a line of its own, as when a turn's texts are joined for display."""
-    if len(text) >= _DISTINCTIVE:
+    if len(text) >= DISTINCTIVE:
         padding = ""
     elif whole_lines_too and text == text.strip():
         padding = "\n"

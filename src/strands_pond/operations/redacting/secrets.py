@@ -35,6 +35,7 @@ class Secret:
             raise InvalidInputError("The secret is empty, or is a pattern that matches the empty string.")
         if isinstance(secret, str) and secret in replacement:
             raise InvalidInputError("The replacement has the secret in it. Choose another.")
+        self.is_literal = isinstance(secret, str)
         self._replacement = replacement
         self._looks_beyond = not isinstance(secret, str) and bool(_LOOKS_BEYOND_ITS_MATCH.search(secret.pattern))
         self._word = secret.encode() if isinstance(secret, str) and re.fullmatch(r"[\w-]+", secret, re.ASCII) else None
