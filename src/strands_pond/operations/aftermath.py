@@ -98,9 +98,8 @@ def _orphan(scope: Scope, key: Key, counted: set[str]) -> None:
     marks = {}
     for name, record in child.records.items():
         if record.marks & INHERITED and name not in elsewhere:
-            identity = child.identities.get(name)
-            marks[name] = ORPHANED | (UNBILLED if identity in counted else 0)
-    counted.update(identity for name, identity in child.identities.items() if name in marks)
+            marks[name] = ORPHANED | (UNBILLED if child.identities[name] & counted else 0)
+    counted.update(identity for name in marks for identity in child.identities[name])
     scope.writer.write(key, partial(_mark, marks))
 
 

@@ -15,6 +15,7 @@ from .. import clients
 from ..clients.shared.ledger import Ledger
 from ..log import INHERITED, Change, Head, Info, Key, Kind, Record, Tombstone, View, amend
 from . import lineage
+from .origins import identities_by_entry
 from .redacting.calls import replay
 from .scope import Scope
 from .writer import Writer
@@ -74,9 +75,14 @@ class _Held(Container[str]):
         """The ids of the new copies, less those whose originals are there untouched."""
         if not self.redactions.edits:
             return []
-        identities = {record.message_id: name for record, name in clients.of(view.head.format).identified(view)}
-        names = ((r.message_id, identities.get(r.message_id, "")) for r in copies if not r.marks & INHERITED)
-        return [at for at, name in names if name not in self.identities or self.redactions.had_identity(name)]
+        identities = identities_by_entry(view)
+        new = (record.message_id for record in copies if not record.marks & INHERITED)
+        return [
+            message_id
+            for message_id in new
+            if self.identities.isdisjoint(identities[message_id])
+            or any(map(self.redactions.had_identity, identities[message_id]))
+        ]
 
 
 def compare(writer: Writer, heads: Iterable[Head]) -> None:

@@ -39,14 +39,20 @@ def origins_record(source: Head, turns: Sequence[Message], format_name: str, rec
     return Record(MAIN, ORIGINS, codec.encode({"epoch": source.epoch, "messages": messages}))
 
 
+def identities_by_entry(view: View) -> defaultdict[str, set[str]]:
+    found = defaultdict(set)
+    for record, identity in clients.of(view.head.format).identified(view):
+        found[record.message_id].add(identity)
+    return found
+
+
 class Entries:
     """One session's entries, read out of the store so that two sessions can be compared."""
 
     def __init__(self, view: View) -> None:
         self.head = view.head
         self.records = {record.message_id: record for record in all_entries(view)}
-        identified = clients.of(view.head.format).identified(view)
-        self.identities = {record.message_id: identity for record, identity in identified}
+        self.identities = identities_by_entry(view)
         self.origins = value_of(view, MAIN, ORIGINS, {})
 
     @classmethod
@@ -74,12 +80,13 @@ class Links:
         """Entries with a part that has no original there, such as one made from a summary."""
         self._copy, self._source = copy, source
         originals = defaultdict(list)
-        for message_id, identity in source.identities.items() if copy.head.format == source.head.format else ():
-            originals[identity].append(message_id)
+        for message_id, identities in source.identities.items() if copy.head.format == source.head.format else ():
+            for identity in identities:
+                originals[identity].append(message_id)
         noted = copy.origins.get("messages", {}) if copy.origins.get("epoch") == source.head.epoch else {}
         unnoted = []
         for message_id in (name for name, record in copy.records.items() if record.marks & INHERITED):
-            if same := originals.get(copy.identities.get(message_id, "")):
+            if same := {original for identity in copy.identities[message_id] for original in originals[identity]}:
                 self.entries += [(message_id, original) for original in same]
             elif noted.get(message_id):
                 self._match([message_id], noted[message_id], is_noted=True)

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Container, Iterable
 from functools import partial
-from typing import Any
 
 from ...errors import InvalidInputError
-from ...log import MAIN, Info, Record, View, stream_forwards
+from ...log import MAIN, Info, Record, View, codec, stream_forwards
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import object_in
-from ..shared.fields import Json
+from ..shared.fields import Json, object_in
 from ..shared.rewriting import Rewriter
-from ...log import codec
-from . import redaction, spills
-from . import entries, forks, noting, reading
+from . import entries, forks, noting, reading, redaction, spills
 from .context import context
 from .resumer import ClaudeResumer
 from .server import ClaudeOnServer

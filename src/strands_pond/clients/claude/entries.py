@@ -7,6 +7,7 @@ from . import kinds
 from .attachments import attached_parts
 from .blocks import parts_of
 from .markup import user_parts
+from .redaction import UNSENT
 
 SOURCE = "claude-code"
 
@@ -53,7 +54,8 @@ def is_prompt(entry: Json) -> bool:
 
 def _reply(body: Json) -> Message:
     unknown: list[str] = []
-    parts, model = parts_of(body.get("content"), unknown), text(body, "model")
+    parts = parts_of(body.get(UNSENT), unknown) + parts_of(body.get("content"), unknown)
+    model = text(body, "model")
     if model == _SYNTHETIC:
         return Message("assistant", _injected(parts), unknown=unknown)
     usage = _usage(obj(body, "usage"), text(body, "id"))

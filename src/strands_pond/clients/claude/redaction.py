@@ -14,7 +14,7 @@ def mend(old: Json, new: Json, replacement: str) -> Json:
     if not stale:
         return new
     unsent = [{"type": "thinking", "thinking": text(block, "thinking") or replacement} for block in stale]
-    content = [block for block in blocks if block not in stale] or [{"type": "text", "text": replacement}]
+    content = [block for block in blocks if block not in stale]
     return {**new, "content": content, UNSENT: objects(new, UNSENT) + unsent}
 
 

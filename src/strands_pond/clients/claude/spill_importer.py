@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from ...errors import InvalidInputError
-from ...log import MAIN, Change, Record, View, backwards, codec
+from ...log import MAIN, Change, Record, View, codec
 from ...log.limits import MAX_RECORD_BYTES, MIB
 from ..importer import Job
 from ..shared.stamps import Stamp, file_stamp, stamped

@@ -41,7 +41,7 @@ def take_on(other: Ledger, view: View | None) -> Change | None:
 def _rewrite(step: Step, batch: list[Slot], view: View | None) -> Change | None:
     if view is None or view.head.epoch != step.epoch:
         return None
-    ledger, editor = Ledger.of(view), step.ledger.editor()
+    client, ledger, editor = clients.of(step.format), Ledger.of(view), step.ledger.editor()
     texts = Rewriter(editor)
     ledger.edits = {
         name: edit._replace(replacement=texts.visit(edit.replacement)) for name, edit in ledger.edits.items()
@@ -51,7 +51,10 @@ def _rewrite(step: Step, batch: list[Slot], view: View | None) -> Change | None:
     for old in filter(None, (view.get(*slot) for slot in batch)):
         if (body := clients.rewrite(step.format, old, editor)[0]) != old.body:
             records.append(Record(old.stream, old.slot, body, old.redaction_marks))
-            if isinstance(old.slot, int) and clients.of(step.format).repeats_text:
+            if isinstance(old.slot, int) and client.repeats_text:
                 ledger.note_original(old)
+    slots = {(record.stream, record.slot) for record in records}
+    values = [record for record in records if isinstance(record.slot, str)]
+    records += [entry for entry in client.completed_by(view, values) if (entry.stream, entry.slot) not in slots]
     info = rewrite_info(view.head.info, editor)[0].but(redacted=True, summary=None)
     return Change([*records, ledger.record()], info, view.head.updated_at, purge=True)

@@ -60,8 +60,8 @@ class Blanking:
                 return None if is_kept and not going.issuperset(_texts_in(value) or [""]) else self._whole(value)
             if value not in going and value in all_kept:
                 return None
-            # No id, name or setting has a space in it.
-            is_content = place.is_file or place.field in _TEXT_FIELDS or " " in value or value in going
+            # No id, name or setting has white space in it.
+            is_content = place.is_file or place.field in _TEXT_FIELDS or " " in value or "\n" in value or value in going
             return self._whole(value) if is_content or (len(value) >= _SHORTEST_PIECE and value in all_going) else None
 
         return edit
