@@ -41,6 +41,6 @@ def returning(content, name="fetch"):
     @tool(name=name)
     def fetch() -> dict:
         """Fetch something."""
-        return {"status": "success", "content": content}
+        return {"status": "success", "content": list(content)}
 
     return fetch
