@@ -102,7 +102,7 @@ def test_a_match_lends_score_to_the_turns_beside_it(pond):
     )
     store_lines(pond, {"other": ["Unrelated"]})
 
-    assert texts(pond.search("favourite bird"))[:3] == ["What is your favourite bird?", "The kingfisher.", "Hi"]
+    assert texts(pond.search("favourite bird"))[:3] == ["What is your favourite bird?", "The kingfisher.", "Nice"]
     assert {hit.role for hit in pond.search("favourite bird", role="user")} == {"user"}
 
 

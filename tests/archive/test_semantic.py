@@ -4,6 +4,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import apsw
 import pytest
 from strands.storage.embeddings.embedder import Embedder
 
@@ -70,8 +71,7 @@ def test_erasure_takes_the_vectors(sqlite_store):
     pond.erase("gone")
 
     assert texts(pond.search("a", mode="semantic")) == ["bbb"]
-    with pond._scope.store.database.reading() as connection:
-        assert connection.execute("SELECT count(*) FROM index_vectors").get == 1
+    assert apsw.Connection(f"{pond.url}-index").execute("SELECT count(*) FROM vectors").get == 1
 
 
 def test_a_keyword_search_loads_no_model_and_no_sdk(sqlite_store):

@@ -178,13 +178,34 @@ def test_a_damaged_record_is_reported_and_never_skipped(sqlite_store):
         with pytest.raises(DamagedError, match="'default:1' of session 'bad'") as error:
             agent_on(manager("bad", pond))
         assert isinstance(error.value, SessionException)
-    with pytest.raises(DamagedError):
-        pond.search("heron")
     assert "'bad'" in pond.status(check=True).problems[0]
     assert texts(pond.history("good")) == ["heron", "ok"]
 
     pond.erase("bad")
     assert pond.status(check=True).problems == [] and pond.search("heron")
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_damaged_record_affects_only_its_own_session(sqlite_store, is_indexed):
+    with Pond(sqlite_store.url) as pond:
+        store_lines(pond, {"bad": ["heron one", "The heron is 42"], "good": ["heron two"]}, "ann")
+        store_lines(pond, {"chat": ["heron three"]}, "bob")
+        if is_indexed:
+            pond.search("heron"), pond.status()
+    damage(sqlite_store.url, b"is 42", b"is 43")
+    pond = sqlite_store.open()
+    ann, bob = pond.project("ann"), pond.project("bob")
+
+    assert texts(bob.search("heron")) == ["heron three"]
+    assert sorted(texts(ann.search("heron"))) == ["heron one", "heron two"]
+    assert pond.sql("SELECT count(search_text) AS n FROM messages") == [{"n": 3}]
+    assert "43" not in repr(pond.sql("SELECT variant_data FROM parts"))
+    assert bob.status().problems == bob.status(check=True).problems == []
+    for status in (ann.status(), pond.status(), ann.status(check=True)):
+        [problem] = status.problems
+        assert "'default:1' of session 'bad'" in problem
+    pond.erase("bad")
+    assert pond.status().problems == []
 
 
 def test_a_damaged_page_is_reported(sqlite_store):
@@ -203,11 +224,11 @@ def test_a_damaged_page_is_reported(sqlite_store):
 @pytest.mark.parametrize(
     "script",
     [
-        "UPDATE index_postings_data SET block = zeroblob(length(block)) WHERE id > 10",
-        "DELETE FROM index_postings_data",
-        "DELETE FROM index_postings_config",
-        "DROP TABLE index_postings_idx",
-        "DELETE FROM index_docs",
+        "UPDATE postings SET places = x''",
+        "DELETE FROM postings",
+        "DELETE FROM segments",
+        "DROP TABLE tokens",
+        "DELETE FROM docs",
         "DELETE FROM index_messages",
         "DROP TABLE index_parts",
     ],
@@ -215,8 +236,8 @@ def test_a_damaged_page_is_reported(sqlite_store):
 def test_a_check_rebuilds_a_damaged_index(sqlite_store, script):
     with Pond(sqlite_store.url) as pond:
         chat(pond, "chat", "heron", "ok")
-        assert pond.status(check=True).repairs == []
-    execute(sqlite_store.url, script)
+        assert pond.search("heron") and pond.status(check=True).repairs == []
+    execute(f"{sqlite_store.url}-index", script)
 
     status = sqlite_store.open().status(check=True)
     assert (status.problems, len(status.repairs), status.messages) == ([], 1, 2)
@@ -227,8 +248,8 @@ def test_a_check_rebuilds_an_index_with_a_damaged_page(sqlite_store):
     with Pond(sqlite_store.url) as pond:
         store_lines(pond, {"chat": [f"heron {number}" for number in range(500)]})
         pond.search("heron")
-    [(page,)] = execute(sqlite_store.url, "SELECT rootpage FROM sqlite_schema WHERE name = 'index_docs'")
-    with open(sqlite_store.url, "r+b") as file:
+    [(page,)] = execute(index := f"{sqlite_store.url}-index", "SELECT rootpage FROM sqlite_schema WHERE name = 'docs'")
+    with open(index, "r+b") as file:
         file.seek((page - 1) * 4096)
         file.write(bytes(4096))
     pond = sqlite_store.open()
@@ -236,7 +257,7 @@ def test_a_check_rebuilds_an_index_with_a_damaged_page(sqlite_store):
     with pytest.raises(DamagedError, match="status --check"):
         pond.search("heron")
     assert len(pond.status(check=True).repairs) == 1 and len(pond.search("heron")) == 10
-    assert execute(sqlite_store.url, "PRAGMA integrity_check") == [("ok",)]
+    assert execute(index, "PRAGMA integrity_check") == [("ok",)]
 
 
 def test_status_counts(pond):

@@ -65,7 +65,7 @@ def messages_of(view: View, records: Iterable[Record], injected: bool = False) -
 
 def search(scope: Scope, search: Search) -> list[Hit]:
     query = parse(search.text)
-    found = scope.store.search(search) if query.terms and search.limit else []
+    found = scope.store.search(search) if search.limit and not query.is_empty else []
     return [_hit(match, query, search.tools) for match in found]
 
 
@@ -73,7 +73,7 @@ def _hit(found: Found, query: Query, tools: bool) -> Hit:
     head, message = found.head, found.message
     text = "\n".join(filter(None, (message.text, message.tool_text))) if tools else message.text
     created_at = message.created_at or clock.to_datetime(head.info.created_at)
-    excerpt, highlights = snippet(text, query)
+    excerpt, highlights = snippet(head.title or text if found.by_title else text, query)
     return Hit(
         session_id=head.key.session_id,
         project=head.key.project,

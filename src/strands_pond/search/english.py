@@ -17,10 +17,17 @@ _IRREGULAR = """
     become became, begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
     child children, choose chose chosen, come came, draw drew drawn, drink drank, drive drove driven, eat ate eaten,
     fight fought, fly flew flown, forget forgot forgotten, get got gotten, give gave given, go went gone goes,
-    grow grew grown, hear heard, hide hid hidden, hold stored, keep kept, know knew known, lose lost, make made,
+    grow grew grown, hear heard, hide hid hidden, hold held, keep kept, know knew known, lose lost, make made,
     meet met, pay paid, ride rode ridden, run ran, say said, see seen, sell sold, send sent, sing sang sung,
     sleep slept, speak spoke spoken, spend spent, stand stood, steal stole stolen, swim swam, take took taken,
     teach taught, tell told, think thought, throw threw thrown, understand understood, wake woke, wear wore worn,
     win won, woman women, write wrote written
 """
 BASE_FORMS = {form: base for base, *forms in map(str.split, _IRREGULAR.split(",")) for form in forms}
+
+ENDINGS = """
+    abilities ably al alities alizations ally ances ants ately ationally ations atively ativeness ators edly eedly
+    ements ences encies entially ently ers es fully fulness ibilities ibles ically ications ied ies ingly ings ions isms
+    ities ively iveness izations izers izing lessly ly ments nesses ously ousness
+""".split()  # noqa: SIM905
+"""What the stemmer may take off a word. The tails of these stand for the rest."""

@@ -1,12 +1,15 @@
 """A search, and the small questions that ranking asks of an index."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ..log import Head, Record
 from ..model import Message
+
+if TYPE_CHECKING:
+    from .semantic import Vectors
 
 Mode = Literal["keyword", "semantic", "hybrid"]
 
@@ -40,6 +43,7 @@ class Search:
     until: int | None = None
     tools: bool = False
     neighbours: bool = True
+    """Whether the turns and the session around a match count too. If not, a score is plain BM25."""
     values: bool = False
     """Look in `Storage` values instead of messages."""
     embedding: Callable[[], Embedding] | None = None
@@ -55,38 +59,83 @@ class Found(NamedTuple):
     record: Record
     message: Message
     score: float
+    by_title: bool = False
+    """Whether it is the session's title that matched. The message is then the session's first."""
+
+
+class Asks(IntEnum):
+    """Where a text has a question mark."""
+
+    NOWHERE = 0
+    WITHIN = 1
+    AT_END = 2
+
+
+class Totals(NamedTuple):
+    docs: int
+    words: int
+    sessions: int
+
+
+class Postings(NamedTuple):
+    """The documents that hold a term, as columns."""
+
+    docs: list[int]
+    counts: list[int]
+    lengths: list[int]
+    sessions: list[int]
+
+
+class Turn(NamedTuple):
+    """What ranking needs to know of a document, besides its words."""
+
+    doc: int
+    session: int
+    length: int
+    at: int
+    asks: int
 
 
 class Documents(Protocol):
-    """One corpus in the project that is searched, or in all. A document is known by a number that the index picks."""
+    """One corpus in the project that is searched, or in all.
 
-    @property
-    def name(self) -> Hashable:
-        """Equal from one search to the next, for the same corpus and project."""
+    The index picks a number for each document and session, higher for a later one. A *term* is one token, or several
+    that must follow one another. Only `turns` and `said_on` have to apply the search's other filters.
+    """
 
-    def totals(self) -> tuple[int, int]:
-        """How many documents there are, and how many words in them all."""
+    def totals(self) -> Totals: ...
 
-    def postings(self, term: str) -> list[int]:
-        """Every document that holds the term, the latest first."""
+    def frequency(self, token: str) -> int:
+        """How many documents hold the token."""
 
-    def latest(self, terms: list[str], limit: int) -> list[int]:
-        """The latest documents that hold all the terms, and pass the search's filters."""
+    def postings(self, term: str) -> Postings: ...
 
-    def count(self, term: str, above: int) -> int | None:
-        """How many documents hold the term, or None if that is not above this number."""
+    def holding(self, tokens: Sequence[str]) -> Iterable[int]:
+        """The documents that hold all the tokens, the latest first. Few may be taken."""
 
-    def passing(self, docs: Iterable[int]) -> list[int]:
-        """Those that pass the search's filters."""
+    def tokens_among(self, numbers: range) -> Iterable[str]:
+        """The tokens in use whose numbers are in this range."""
 
-    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, int, str]]:
-        """Each document with its length and its tokens."""
+    def turns(self, docs: Sequence[int]) -> Iterable[Turn]:
+        """Those of the documents that pass the filters, in the same order."""
+
+    def said_on(self, days: Iterable[int], limit: int) -> Iterable[Turn]:
+        """The latest documents of these days that pass the filters."""
+
+    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, str]]:
+        """Each document with its tokens."""
+
+    def text(self, doc: int) -> str:
+        """A document's text, from its record. It is empty if that cannot be read."""
 
     def neighbours(self, docs: Iterable[int]) -> Iterable[tuple[int, list[int], list[int]]]:
         """Each document with the two after it in its stream, and the two before, the nearest first."""
 
-    def vectors(self, model: str) -> Iterable[tuple[int, int, bytes]]:
-        """Each embedded document that passes the filters, with its number of vectors and their bytes."""
+    def session_lengths(self, sessions: Iterable[int]) -> Iterable[tuple[int, int]]:
+        """Each session with the number of words in its documents."""
+
+    def vectors(self, model: str) -> Iterable["Vectors"]:
+        """The vectors of all the documents, in blocks of any size."""
 
     def record_of(self, doc: int) -> int:
         """A number that is the same for a record's document in every corpus, and higher for a later record."""

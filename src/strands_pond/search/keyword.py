@@ -1,4 +1,4 @@
-"""BM25 over any of a query's terms.
+"""BM25 over any of a query's terms, for single documents and for whole sessions.
 
 A database's own ranking visits every row that holds any term, and weighs terms by the whole store rather than the
 project. Here the rarer terms pick the candidates, and all the terms score them.
@@ -6,83 +6,109 @@ project. Here the rarer terms pick the candidates, and all the terms score them.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
-from .index import Documents
+from .dates import day_of
+from .index import Documents, Postings, Turn
 from .query import Query
 
-# The usual values for short passages, where length says little about relevance.
-_K1 = 0.9
-_B = 0.4
+# The usual values for short passages, where length says little about relevance, and then for long documents.
+_K1, _B = 0.9, 0.4
+_SESSION_K1, _SESSION_B = 1.2, 0.75
 
 _FEW_DOCS = 5000
-"""A term in no more documents than this, or than a twentieth of them, is rare enough to pick candidates."""
-_CANDIDATES = 120
-_CANDIDATE_TERMS = 1200
-"""Short queries are cheaper to score, so they get more candidates: this many, shared among their terms."""
-
-Shares = dict[tuple[Hashable, str], tuple[int, float]]
-"""Common terms are few and slow to count, so each one's share is kept until the corpus has grown by a tenth."""
+"""In a corpus of no more documents, every term picks candidates. In a larger one, terms with this many between them."""
+_CANDIDATES = 100
+_CANDIDATES_AMONG_FEW = 500
+_MOST_LOOKED_UP = 2000
 
 
-class KeywordRanker:
-    def __init__(self, documents: Documents, shares: Shares) -> None:
-        self._documents = documents
-        self._docs, self._length = documents.totals()
-        self._few = max(_FEW_DOCS, self._docs // 20)
-        self._shares = shares
+class Matches:
+    """The best documents for a query that pass the filters: at least `limit`, if that many match."""
 
-    def scores(self, query: Query, limit: int) -> dict[int, float]:
-        """Scores by document id, for at least `limit` documents if that many match."""
-        if not self._docs or not query.terms:
-            return {}
-        weights: dict[str, float] = {}
-        promise: defaultdict[int, float] = defaultdict(float)
-        common = []
-        for term, boost in query.terms.items():
-            if (share := self._common_share(term)) is not None:
-                weights[term] = boost * self._idf(share * self._docs)
-                common.append(term)
-            elif docs := self._documents.postings(term):
-                weights[term] = weight = boost * self._idf(len(docs))
-                for doc in self._documents.passing(docs):
-                    promise[doc] += weight
-        if not weights:
-            return {}
+    def __init__(self, documents: Documents, query: Query, limit: int) -> None:
+        self._documents, self._query = documents, query
+        self._totals = documents.totals()
+        self.is_wide = self._totals.docs <= _FEW_DOCS
+        self._rare: list[tuple[float, Postings]] = []
+        self._common: dict[str, float] = {}
+        self.turns: dict[int, Turn] = {}
+        self.scores: dict[int, float] = {}
+        if self._totals.docs:
+            self._weigh_terms()
+            self._score(max(2 * limit, _CANDIDATES_AMONG_FEW if self.is_wide else _CANDIDATES))
 
-        room = max(2 * limit, _CANDIDATES, _CANDIDATE_TERMS // len(weights))
-        candidates = set(sorted(promise, key=promise.__getitem__, reverse=True)[:room])
-        # Common terms fill what room is left: first documents with all of them, then with each.
-        common.sort(key=weights.__getitem__, reverse=True)
-        for terms in ([common] if len(common) > 1 else []) + [[term] for term in common]:
-            if len(candidates) < room:
-                candidates.update(self._documents.latest(terms, room - len(candidates)))
-        return self._bm25(candidates, weights)
-
-    def _bm25(self, candidates: set[int], weights: dict[str, float]) -> dict[int, float]:
-        per_word = _K1 * _B * self._docs / self._length
-        scores = {}
-        for doc, length, tokens in self._documents.tokens(candidates):
-            damping = _K1 * (1 - _B) + per_word * length
-            score = 0.0
-            for term, weight in weights.items():
-                if count := tokens.count(term):
-                    score += weight * count * (_K1 + 1) / (count + damping)
-            if score:
-                scores[doc] = score
+    def session_scores(self) -> dict[int, float]:
+        """The candidates' sessions, each scored as one document. Common terms are in nearly all, and are left out."""
+        sessions, words = self._totals.sessions, self._totals.words
+        dampings = {
+            session: _SESSION_K1 * (1 - _SESSION_B + _SESSION_B * length * sessions / words)
+            for session, length in self._documents.session_lengths({turn.session for turn in self.turns.values()})
+        }
+        scores = dict.fromkeys(dampings, 0.0)
+        for boost, postings in self._rare:
+            counts = dict.fromkeys(postings.sessions, 0)
+            for session, count in zip(postings.sessions, postings.counts, strict=True):
+                counts[session] += count
+            weight = boost * _idf(len(counts), sessions) * (_SESSION_K1 + 1)
+            for session in counts.keys() & dampings.keys():
+                scores[session] += weight * counts[session] / (counts[session] + dampings[session])
         return scores
 
-    def _idf(self, docs: float) -> float:
-        return math.log(1 + (max(self._docs - docs, 0) + 0.5) / (docs + 0.5))
+    def _weigh_terms(self) -> None:
+        documents, terms = self._documents, self._query.terms
+        self._rare += [(1, prefix.postings(documents)) for prefix in self._query.prefixes]
+        self._rare += [(boost, documents.postings(term)) for term, boost in terms.items() if " " in term]
+        frequencies = sorted((documents.frequency(term), term) for term in terms if " " not in term)
+        taken = 0
+        for docs, term in frequencies:
+            if not self.is_wide and (taken := taken + docs) > _FEW_DOCS:
+                self._common[term] = terms[term] * _idf(docs, self._totals.docs) * (_K1 + 1)
+            elif docs:
+                self._rare.append((terms[term], documents.postings(term)))
 
-    def _common_share(self, term: str) -> float | None:
-        """The share of the documents that hold a common term, or None if the term is rare."""
-        if self._docs <= self._few:
-            return None
-        counted_among, share = self._shares.get((self._documents.name, term), (0, 0.0))
-        if abs(self._docs - counted_among) <= self._docs // 10:
-            return share
-        if (count := self._documents.count(term, above=self._few)) is None:
-            return None
-        self._shares[self._documents.name, term] = (self._docs, count / self._docs)
-        return count / self._docs
+    def _score(self, room: int) -> None:
+        base, per_word = _K1 * (1 - _B), _K1 * _B * self._totals.docs / self._totals.words
+        scores: defaultdict[int, float] = defaultdict(float)
+        for boost, (docs, counts, lengths, _) in self._rare:
+            weight = boost * _idf(len(docs), self._totals.docs) * (_K1 + 1)
+            for doc, count, length in zip(docs, counts, lengths, strict=True):
+                scores[doc] += weight * count / (count + base + per_word * length)
+
+        ranked = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
+        self._pick(passing(self._documents, chain(ranked, self._holding_common()), room), room)
+        if (days := self._query.days) and len(self.turns) == room:
+            turns = passing(self._documents, chain(ranked, self._holding_common()), _MOST_LOOKED_UP)
+            self._pick((turn for turn in turns if day_of(turn.at) in days), 2 * room)
+
+        self.scores = {doc: scores[doc] for doc in self.turns}
+        for doc, tokens in self._documents.tokens(self.turns) if self._common else ():
+            damping = base + per_word * self.turns[doc].length
+            for term, weight in self._common.items():
+                if count := tokens.count(term):
+                    self.scores[doc] += weight * count / (count + damping)
+
+    def _holding_common(self) -> Iterator[int]:
+        """What fills the room that the rarer terms leave: first documents with all the common ones, then with each."""
+        common = list(self._common)
+        for terms in [common] * (len(common) > 1) + [[term] for term in common]:
+            yield from self._documents.holding(terms)
+
+    def _pick(self, turns: Iterable[Turn], room: int) -> None:
+        for turn in turns:
+            self.turns[turn.doc] = turn
+            if len(self.turns) == room:
+                return
+
+
+def passing(documents: Documents, docs: Iterable[int], expected: int) -> Iterator[Turn]:
+    """Those that pass the filters, looked up a few at a time."""
+    docs, size = iter(docs), min(expected, _MOST_LOOKED_UP)
+    while batch := list(islice(docs, size)):
+        yield from documents.turns(batch)
+        size = min(2 * size, _MOST_LOOKED_UP)
+
+
+def _idf(holding: int, among: int) -> float:
+    return math.log(1 + (max(among - holding, 0) + 0.5) / (holding + 0.5))

@@ -1,92 +1,146 @@
-"""Putting the signals together: keywords, meaning, and the turns around a match."""
+"""Putting the signals together: keywords, the turns and the session around a match, dates and meaning.
+
+Each signal is scaled so that its best is 1, and then counts for its weight.
+"""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from .index import Corpus, Documents, Search
-from .keyword import KeywordRanker, Shares
+from .dates import day_of
+from .index import Asks, Corpus, Documents, Search, Turn
+from .keyword import Matches, passing
 from .query import Query, parse
 
 if TYPE_CHECKING:
-    from .semantic import Meaning
+    from .semantic import Cosines, Meaning
 
-# The answer is often in a turn beside the one that matches. These are the shares of a score that those turns get.
-_TO_LATER = (0.5, 0.2)
-_TO_EARLIER = (0.3, 0.2)
-_MATCHES_SHARED = 40
+# The answer is often in a turn beside the one that matches. The next turn gets its share only as a question's reply.
+_TO_LATER = (0.6, 0.3)
+_TO_EARLIER = (0.15, 0.2)
+_SESSION = 0.7
+_DATE = 1.0
+_ENDS_IN_QUESTION = -0.2
+_LOG_LENGTH = 0.15
+_SHORTEST, _LONGEST = 3, 60
+_MEANING = 0.6
+_VERBATIM = 3.0
+"""More than a turn can get from those around it."""
+
+_LENDERS = 30
+_LENDERS_AMONG_FEW = 150
+_NEAREST = 100
 _RANK_DAMPING = 60
 
 _Hit = TypeVar("_Hit", bound=Hashable)
 
 
-class Ranker:
-    """Keep one for each store: it remembers which terms are common there."""
-
-    def __init__(self) -> None:
-        self._shares: Shares = {}
-
-    def rank(
-        self, search: Search, documents_in: Callable[[Corpus], Documents], meaning: "Meaning | None"
-    ) -> list[tuple[int, float]]:
-        """The best records, by their numbers in the index, each with its score."""
-        query = parse(search.text)
-        best: dict[int, float] = {}
-        for corpus in search.corpora:
-            documents = documents_in(corpus)
-            for doc, score in self._scores(search, corpus, documents, query, meaning).items():
-                record = documents.record_of(doc)
-                best[record] = max(score, best.get(record, score))
-        return heapq.nlargest(search.limit, best.items(), key=lambda item: item[::-1])
-
-    def _scores(
-        self, search: Search, corpus: Corpus, documents: Documents, query: Query, meaning: "Meaning | None"
-    ) -> dict[int, float]:
-        if meaning and search.mode == "semantic":
-            return meaning.similarities(documents)
-        keywords = KeywordRanker(documents, self._shares)
-        scores = keywords.scores(query, search.limit)
-        if not scores and query.otherwise:
-            query = query.otherwise
-            scores = keywords.scores(query, search.limit)
-        if meaning:
-            scores = _fuse_scores(scores, meaning.similarities(documents))
-        if corpus is Corpus.SPOKEN and search.neighbours and not query.exact:
-            return _with_neighbours(scores, documents, search.limit)
-        return scores
+def rank(
+    search: Search, documents_in: Callable[[Corpus], Documents], meaning: "Meaning | None"
+) -> list[tuple[int, float]]:
+    """Records by their numbers in the index, each with its score, the best first. There may be more than the limit."""
+    corpora = {corpus: documents_in(corpus) for corpus in search.corpora}
+    cosines = {corpus: meaning.cosines(documents) for corpus, documents in corpora.items()} if meaning else {}
+    if search.mode == "semantic":
+        scores = {
+            corpus: cosines[corpus].of(turn.doc for turn in _nearest(documents, cosines[corpus], 2 * search.limit))
+            for corpus, documents in corpora.items()
+        }
+    else:
+        scores = _scores(search, parse(search.text), corpora, cosines)
+    best: dict[int, float] = {}
+    for corpus, documents in corpora.items():
+        for doc, score in scores[corpus].items():
+            record = documents.record_of(doc)
+            best[record] = max(score, best.get(record, score))
+    return sorted(best.items(), key=lambda item: item[::-1], reverse=True)
 
 
 def fuse_ranks(rankings: Iterable[Iterable[_Hit]]) -> dict[_Hit, float]:
     """Reciprocal rank fusion, for a store that gives only its best few of each kind, on scales of its own."""
     fused: defaultdict[_Hit, float] = defaultdict(float)
     for ranking in rankings:
-        for rank, hit in enumerate(ranking):
-            fused[hit] += 1 / (_RANK_DAMPING + rank)
+        for place, hit in enumerate(ranking):
+            fused[hit] += 1 / (_RANK_DAMPING + place)
     return fused
 
 
-def _fuse_scores(keyword: dict[int, float], cosines: dict[int, float]) -> dict[int, float]:
-    """Add the two kinds of score, each scaled so that its best is 1 and an unrelated document is 0."""
-    if not cosines:
-        return keyword
-    floor = sum(cosines.values()) / len(cosines) if len(cosines) > 1 else 0.0
-    spread = max(max(cosines.values()) - floor, 1e-6)
-    fused = {doc: 0.8 * (cosine - floor) / spread for doc, cosine in cosines.items() if cosine > floor}
-    best = max(keyword.values(), default=1.0)
-    for doc, score in keyword.items():
-        fused[doc] = fused.get(doc, 0.0) + score / best
-    return fused
+def _scores(
+    search: Search, query: Query, corpora: dict[Corpus, Documents], cosines: "dict[Corpus, Cosines]"
+) -> dict[Corpus, dict[int, float]]:
+    matches = {corpus: Matches(documents, query, search.limit) for corpus, documents in corpora.items()}
+    best = max((score for found in matches.values() for score in found.scores.values()), default=0.0)
+    if not best and query.days and not query.exact:
+        # "What did we do yesterday?" shares no word with its answer.
+        for corpus, documents in corpora.items():
+            turns = documents.said_on(query.days, max(2 * search.limit, _NEAREST))
+            matches[corpus].turns.update((turn.doc, turn) for turn in turns)
+    if query.otherwise and not any(found.turns for found in matches.values()):
+        return _scores(search, query.otherwise, corpora, cosines)
+
+    in_context = search.neighbours and not (query.exact or search.values)
+    if not (in_context or cosines):
+        return {corpus: found.scores for corpus, found in matches.items()}
+    scores: dict[Corpus, dict[int, float]] = {}
+    for corpus, found in matches.items():
+        blend = _Blend(corpora[corpus], found, best, search.limit)
+        if cosines:
+            blend.add_nearest(cosines[corpus])
+        if in_context:
+            blend.add_context(query, with_neighbours=corpus is Corpus.SPOKEN)
+        if cosines:
+            blend.add_meaning(cosines[corpus])
+        scores[corpus] = blend.scores
+    return scores
 
 
-def _with_neighbours(scores: dict[int, float], documents: Documents, limit: int) -> dict[int, float]:
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[: max(_MATCHES_SHARED, 2 * limit)]
-    boosts = defaultdict(list)
-    for doc, later, earlier in documents.neighbours(best):
-        for near, share in (*zip(later, _TO_LATER, strict=False), *zip(earlier, _TO_EARLIER, strict=False)):
-            boosts[near].append(share * scores[doc])
-    boosted = scores | dict.fromkeys(documents.passing(boosts.keys() - scores.keys()), 0.0)
-    for doc in boosts.keys() & boosted.keys():
-        # Boosts after the largest count half, or a run of turns that share one word would beat one that has them all.
-        boosted[doc] += (max(boosts[doc]) + sum(boosts[doc])) / 2
-    return boosted
+class _Blend:
+    """One corpus's candidates, and their scores so far."""
+
+    def __init__(self, documents: Documents, matches: Matches, best: float, limit: int) -> None:
+        self._documents, self._matches, self._limit = documents, matches, limit
+        self._turns = matches.turns
+        self._own = {doc: score / best for doc, score in matches.scores.items()}
+        self.scores = defaultdict(float, self._own)
+
+    def add_nearest(self, cosines: "Cosines") -> None:
+        turns = {turn.doc: turn for turn in _nearest(self._documents, cosines, max(2 * self._limit, _NEAREST))}
+        self._turns.update((doc, turns[doc]) for doc in cosines.above_mean(turns))
+
+    def add_meaning(self, cosines: "Cosines") -> None:
+        for doc, likeness in cosines.above_mean(self._turns).items():
+            self.scores[doc] += _MEANING * likeness
+
+    def add_context(self, query: Query, with_neighbours: bool) -> None:
+        sessions = self._matches.session_scores()
+        per_session = _SESSION / (max(sessions.values(), default=0.0) or 1.0)
+
+        def setting(turn: Turn) -> float:
+            return per_session * sessions.get(turn.session, 0.0) + _DATE * query.days.get(day_of(turn.at), 0.0)
+
+        count = max(2 * self._limit, _LENDERS_AMONG_FEW if self._matches.is_wide else _LENDERS)
+        if with_neighbours:
+            self._lend(heapq.nlargest(count, self._own, key=lambda doc: self._own[doc] + setting(self._turns[doc])))
+        for doc, turn in self._turns.items():
+            form = _LOG_LENGTH * math.log(min(max(turn.length, _SHORTEST), _LONGEST))
+            self.scores[doc] += setting(turn) + form + _ENDS_IN_QUESTION * (turn.asks == Asks.AT_END)
+        if query.verbatim:
+            for doc, tokens in self._documents.tokens(heapq.nlargest(count, self._own, key=self._own.__getitem__)):
+                self.scores[doc] += _VERBATIM * sum(term in tokens for term in query.verbatim)
+
+    def _lend(self, lenders: list[int]) -> None:
+        loans: defaultdict[int, float] = defaultdict(float)
+        for doc, later, earlier in self._documents.neighbours(lenders):
+            to_later = _TO_LATER if self._turns[doc].asks else (0.0, *_TO_LATER[1:])
+            for near, share in (*zip(later, to_later, strict=False), *zip(earlier, _TO_EARLIER, strict=False)):
+                loans[near] += share * self._own[doc]
+        self._turns.update((turn.doc, turn) for turn in self._documents.turns(list(loans.keys() - self._turns.keys())))
+        for doc in loans.keys() & self._turns.keys():
+            self.scores[doc] += loans[doc]
+
+
+def _nearest(documents: Documents, cosines: "Cosines", count: int) -> Iterable[Turn]:
+    return islice(passing(documents, cosines.nearest(), count), count)

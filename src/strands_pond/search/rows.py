@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..log import UNBILLED, Head, Record, clock, codec
 from ..log.codec import well_formed
 from ..model import Message, Usage
-from .index import Corpus
+from .index import Asks, Corpus
 
 
 class MessageRow(NamedTuple):
@@ -49,7 +49,7 @@ def message_rows(head: Head, record: Record, message: Message) -> list[MessageRo
         position=record.position if is_entry else None,
         message_id=well_formed(record.message_id) if is_entry else None,
         role=message.role,
-        at=clock.to_micros(message.created_at) if message.created_at else head.info.created_at,
+        at=time_of(head, message),
         model=message.model and well_formed(message.model),
     )
     if (usage := message.usage) is None or record.marks & UNBILLED:
@@ -87,13 +87,19 @@ def part_rows(record: Record, message: Message) -> list[PartRow]:
     ]
 
 
-def main_corpus(record: Record) -> Corpus:
-    """Where a record's text goes. Its tool traffic, if it has any, goes in `Corpus.TOOLS`."""
-    return Corpus.SPOKEN if isinstance(record.slot, int) else Corpus.VALUES
+def asks(text: str) -> Asks:
+    if "?" not in text and "？" not in text:
+        return Asks.NOWHERE
+    return Asks.AT_END if text.rstrip().endswith(("?", "？")) else Asks.WITHIN
 
 
-def has_tools(message: Message) -> bool:
-    return any(part.type in ("tool_call", "tool_result") for part in message.parts)
+def time_of(head: Head, message: Message) -> int:
+    return clock.to_micros(message.created_at) if message.created_at else head.info.created_at
+
+
+def given_title(head: Head) -> str:
+    """The title that a person or the client set. One that was taken from a prompt says nothing new."""
+    return head.info.title or head.info.generated_title or ""
 
 
 def text_for(corpus: Corpus, message: Message) -> str:

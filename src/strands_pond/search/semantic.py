@@ -1,7 +1,7 @@
 """Embedding documents, and comparing them with a query. It needs the `semantic` extra."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -14,7 +14,7 @@ from .index import Documents, Embedding
 # Small models read about 256 tokens, so a long message is embedded in pieces and scores as its best one.
 _PIECE_CHARACTERS = 1000
 _MOST_PIECES = 32
-_SCAN_BATCH = 4096
+_FIRST_SORTED = 256
 
 
 def embed_documents(embedding: Embedding, texts: Sequence[str]) -> list[tuple[int, bytes]]:
@@ -24,6 +24,53 @@ def embed_documents(embedding: Embedding, texts: Sequence[str]) -> list[tuple[in
     return [(len(group), b"".join(vector.tobytes() for vector in islice(vectors, len(group)))) for group in groups]
 
 
+class Vectors:
+    """Some documents' vectors as one matrix, which an index may keep in memory."""
+
+    def __init__(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
+        """Each row is a document, with what `embed_documents` gave for it."""
+        self.docs = np.array([doc for doc, _, _ in rows], dtype=np.int64)
+        self._bounds = np.cumsum([0, *(count for _, count, _ in rows)])
+        self._values = np.frombuffer(b"".join(blob for _, _, blob in rows), dtype=np.float32)
+
+    @property
+    def size(self) -> int:
+        return self._values.nbytes + 16 * len(self.docs) + 500
+
+    def cosines(self, model: str, vector: NDArray[np.float32]) -> NDArray[np.float32]:
+        if self._values.size != self._bounds[-1] * vector.size:
+            raise InvalidInputError(f"The stored vectors of {model!r} have another size. Give this model its own name.")
+        return np.maximum.reduceat(self._values.reshape(-1, vector.size) @ vector, self._bounds[:-1])
+
+
+class Cosines:
+    """Each document's cosine with a query."""
+
+    def __init__(self, docs: NDArray[np.int64], values: NDArray[np.float32]) -> None:
+        self._docs, self._values = docs, values
+
+    def nearest(self) -> Iterator[int]:
+        """The documents, the most alike first. Only as many are sorted as are taken."""
+        done, count = 0, _FIRST_SORTED
+        while done < len(self._values):
+            cut = max(len(self._values) - count, 0)
+            best = np.flatnonzero(self._values >= np.partition(self._values, cut)[cut])
+            yield from self._docs[best[np.lexsort((-self._docs[best], -self._values[best]))][done:]].tolist()
+            done, count = len(best), 8 * count
+
+    def of(self, docs: Iterable[int]) -> dict[int, float]:
+        wanted = np.isin(self._docs, list(docs))
+        return dict(zip(self._docs[wanted].tolist(), self._values[wanted].tolist(), strict=True))
+
+    def above_mean(self, docs: Iterable[int]) -> dict[int, float]:
+        """Scaled so that the best is 1, and an unrelated document is 0."""
+        if not self._values.size:
+            return {}
+        mean = float(self._values.mean()) if self._values.size > 1 else 0.0
+        spread = max(float(self._values.max()) - mean, 1e-6)
+        return {doc: (cosine - mean) / spread for doc, cosine in self.of(docs).items() if cosine > mean}
+
+
 class Meaning:
     """A query's vector."""
 
@@ -31,20 +78,12 @@ class Meaning:
         self._model = embedding.name
         self._vector = _embed(embedding, [text])[0]
 
-    def similarities(self, documents: Documents) -> dict[int, float]:
-        """Each document's cosine with the query."""
-        rows, size = iter(documents.vectors(self._model)), self._vector.size
-        scores: dict[int, float] = {}
-        while batch := list(islice(rows, _SCAN_BATCH)):
-            docs, counts, blobs = zip(*batch, strict=True)
-            matrix = np.frombuffer(b"".join(blobs), dtype=np.float32)
-            if matrix.size != sum(counts) * size:
-                raise InvalidInputError(
-                    f"The stored vectors of {self._model!r} have another size. Give this model its own name."
-                )
-            best = np.maximum.reduceat(matrix.reshape(-1, size) @ self._vector, np.cumsum((0, *counts[:-1])))
-            scores.update(zip(docs, best.tolist(), strict=True))
-        return scores
+    def cosines(self, documents: Documents) -> Cosines:
+        docs, values = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
+        for block in documents.vectors(self._model):
+            docs.append(block.docs)
+            values.append(block.cosines(self._model, self._vector))
+        return Cosines(np.concatenate(docs), np.nan_to_num(np.concatenate(values)))
 
 
 def _embed(embedding: Embedding, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """The part of a text that shows why it matched."""
 
+import heapq
 import re
 from bisect import bisect_left
 from collections import deque
@@ -7,13 +8,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .query import Query
-from .words import UNSPACED_RUN, WORD, humps, normalized, token, tokens_in
+from .words import UNSPACED_RUN, WORD, chunks_holding, humps, normalized, token
 
 WIDTH = 240
 
 _MOST_MATCHES = 200
 _LONGEST_PHRASE = 50
-_CHUNK = re.compile(r"\S+")
 _SPACE = re.compile(r"\s")
 
 _Span = tuple[int, int]
@@ -48,9 +48,13 @@ def _richest(text: str, spans: list[_Span], reach: int) -> int:
 
 
 def _spans(text: str, query: Query) -> list[_Span]:
+    found = [_phrases(text, query) if query.exact else _matches(text, query)] if query.terms else []
+    found += [prefix.spans(text) for prefix in query.prefixes]
     spans: list[_Span] = []
-    for low, high in islice(_phrases(text, query) if query.exact else _matches(text, query), _MOST_MATCHES):
-        spans.append((spans.pop()[0] if spans and low <= spans[-1][1] else low, high))
+    for low, high in islice(heapq.merge(*found), _MOST_MATCHES):
+        if spans and low <= spans[-1][1]:
+            low, high = spans[-1][0], max(spans.pop()[1], high)
+        spans.append((low, high))
     return spans
 
 
@@ -71,10 +75,7 @@ def _phrases(text: str, query: Query) -> Iterator[_Span]:
 
 def _matches(text: str, query: Query) -> Iterator[_Span]:
     wanted = {piece for term in query.terms for piece in term.split()}
-    # Most of a text has no match, and the tokens of its runs of non-space characters are already known.
-    promising = {chunk for chunk in set(text.split()) if not wanted.isdisjoint(tokens_in(chunk))}
-    chunks = (chunk for chunk in _CHUNK.finditer(text) if chunk[0] in promising)
-    for match in (word for chunk in chunks for word in WORD.finditer(text, *chunk.span())):
+    for match in (word for span in chunks_holding(wanted, text) for word in WORD.finditer(text, *span)):
         word = match[0]
         if token(word) in wanted or _has_hump(word, wanted):
             yield match.span()

@@ -1,23 +1,30 @@
 """Text to tokens.
 
-A token is a short hash of a word's stem. The index therefore holds no readable text, not even in the fragments that
-a b-tree keeps of deleted keys. All tokens have one width, so counting a substring counts a word or a phrase.
+A token is a short hash of a word's stem. The index therefore shows no text, though anyone with a dictionary can work
+out which word a token stands for. All tokens have one width, so counting a substring counts a word or a phrase.
 """
 
-import hashlib
 import re
 import threading
 import unicodedata
-from binascii import b2a_base64
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
 import snowballstemmer
+from xxhash import xxh3_64_intdigest
 
 from ..log.codec import to_bytes
 from .english import BASE_FORMS
 
 TOKEN_WIDTH = 7
+TOKEN_BITS = 6 * TOKEN_WIDTH
+BREAK = "."
+"""Stands between two tokens that no phrase spans."""
+
+# A token's bits are 6 for its stem's first two letters, 6 for the first four, and these for the whole.
+_OWN_BITS = TOKEN_BITS - 12
 
 # Thai, Lao, symbols, kana, Han, Hangul and emoji: each character is a word, and neighbours also form pairs.
 _UNSPACED = (
@@ -60,13 +67,39 @@ def fold(word: str) -> str:
     return unicodedata.normalize("NFC", bare).translate(_STROKED)
 
 
+def stem_of(word: str) -> str:
+    folded = fold(word)
+    if len(folded) > _LONGEST_WORD:
+        return folded
+    with _stemmer_lock:
+        return str(_stemmer.stemWord(BASE_FORMS.get(folded, folded)))
+
+
 @lru_cache(maxsize=100_000)
 def token(word: str) -> str:
-    stem = fold(word)
-    if len(stem) <= _LONGEST_WORD:
-        with _stemmer_lock:
-            stem = _stemmer.stemWord(BASE_FORMS.get(stem, stem))
-    return b2a_base64(hashlib.blake2s(to_bytes(stem), digest_size=6).digest())[:TOKEN_WIDTH].decode()
+    stem = stem_of(word)
+    return token_from(_opening(stem[:4]) | xxh3_64_intdigest(to_bytes(stem)) >> 64 - _OWN_BITS)
+
+
+def token_from(number: int) -> str:
+    return b2a_base64((number << 6).to_bytes(6, "big"))[:TOKEN_WIDTH].decode()
+
+
+def number_of(token: str) -> int:
+    return int.from_bytes(a2b_base64(token + "A"), "big") >> 6
+
+
+def numbers_starting(letters: str) -> range:
+    """The token of a stem that starts with these letters, two or more, is among these numbers. So are some others."""
+    bits = _OWN_BITS if len(letters) >= 4 else _OWN_BITS + 6
+    first = _opening(letters[:4]) >> bits << bits
+    return range(first, first + (1 << bits))
+
+
+@lru_cache(maxsize=20_000)
+def _opening(letters: str) -> int:
+    two, four = xxh3_64_intdigest(to_bytes(letters[:2])), xxh3_64_intdigest(to_bytes(letters))
+    return (two % 64 << 6 | four % 64) << _OWN_BITS
 
 
 def character_pairs(text: str) -> list[str]:
@@ -84,9 +117,13 @@ class _Chunks(dict[str, str]):
     """The tokens of each run of non-space characters, with those that are no part of a phrase in brackets."""
 
     def __missing__(self, chunk: str) -> str:
-        found = words(chunk)
-        asides = [hump for word in found for hump in humps(word)] + ([] if chunk.isascii() else character_pairs(chunk))
-        tokens = "".join(f" {token(word)}" for word in found)
+        if chunk.isascii() and chunk.islower():
+            found, asides = [chunk] if chunk.isalnum() else WORD.findall(chunk), []
+        else:
+            found = words(chunk)
+            asides = [hump for word in found for hump in humps(word)]
+            asides += [] if chunk.isascii() else character_pairs(chunk)
+        tokens = " ".join(["", *map(token, found)])
         if asides:
             tokens += f" ({' '.join(map(token, asides))})"
         if len(chunk) <= 64:
@@ -99,16 +136,24 @@ class _Chunks(dict[str, str]):
 _chunks = _Chunks()
 
 
-def tokens_in(chunk: str) -> list[str]:
-    """Every token of one run of non-space characters."""
-    tokens = _chunks[chunk]
-    return tokens.replace("(", "").replace(")", "").split() if "(" in tokens else tokens.split()
+def chunks_holding(wanted: set[str], text: str) -> Iterator[tuple[int, int]]:
+    """Where the runs of non-space characters are that have any of these tokens."""
+    chunks, end = text.split(), 0
+    promising = {
+        chunk for chunk in set(chunks) if not wanted.isdisjoint(_chunks[chunk].replace("(", "").rstrip(")").split())
+    }
+    for chunk in filter(promising.__contains__, chunks):
+        start = text.index(chunk, end)
+        while text[max(start - 1, 0) : start + len(chunk) + 1].strip() != chunk:
+            start = text.index(chunk, start + len(chunk))
+        end = start + len(chunk)
+        yield start, end
 
 
 def tokenize(text: str) -> tuple[str, int]:
-    """A text's tokens in order, then its pairs and humps, with full stops that no phrase spans; and its length."""
+    """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
     tokens = "".join(map(_chunks.__getitem__, text.split()))
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
     in_order = _ASIDE.sub("", tokens)
-    return f"{in_order} . {' . '.join(_ASIDE.findall(tokens))}", len(in_order) // (TOKEN_WIDTH + 1)
+    return f" {BREAK} ".join([in_order, *_ASIDE.findall(tokens)]), len(in_order) // (TOKEN_WIDTH + 1)

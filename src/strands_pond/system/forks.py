@@ -3,7 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
 _paused: list["Watcher"] = []
@@ -12,6 +13,33 @@ _one_at_a_time = threading.Lock()
 
 barred = threading.Lock()
 """No fork happens while this is held. A fork takes it last, so wait for no other lock inside it."""
+
+_changed = threading.Condition()
+_postponing: set[int] = set()
+_is_wanted = False
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """For work that holds several locks. A fork waits for it before pausing anyone, and none starts meanwhile."""
+    thread = threading.get_ident()
+    if thread in _postponing:
+        yield
+        return
+    with _changed:
+        _changed.wait_for(lambda: not _is_wanted)
+        _postponing.add(thread)
+    try:
+        yield
+    finally:
+        with _changed:
+            _postponing.discard(thread)
+            _changed.notify_all()
+
+
+def is_wanted() -> bool:
+    """Whether a fork is waiting, so that long work that can start again should stop."""
+    return _is_wanted
 
 
 class Watcher:
@@ -34,7 +62,11 @@ def reset_in_child(reset: Callable[[], None]) -> None:
 
 
 def _before() -> None:
+    global _is_wanted
     _one_at_a_time.acquire()
+    with _changed:
+        _is_wanted = True
+        _changed.wait_for(lambda: _postponing <= {threading.get_ident()})
     _paused.extend(_watchers)
     for watcher in _paused:
         watcher.before_fork()
@@ -42,10 +74,16 @@ def _before() -> None:
 
 
 def _after(in_child: bool) -> None:
+    global _changed, _is_wanted
     barred.release()
     while _paused:
         watcher = _paused.pop()
         watcher.after_fork_in_child() if in_child else watcher.after_fork_in_parent()
+    if in_child:
+        _changed = threading.Condition()
+    with _changed:
+        _is_wanted = False
+        _changed.notify_all()
     for reset in _resets if in_child else ():
         reset()
     _one_at_a_time.release()

@@ -60,7 +60,7 @@ class Cache:
         """The cache may be deleted at any time, and is then made again."""
         with self._lock:
             if self._store and self._store.is_stale():
-                self._store.database.release()
+                self._store.disconnect()
                 self._store = None
             if self._store is None:
                 try:

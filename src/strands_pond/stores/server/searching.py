@@ -79,7 +79,7 @@ def _confirm(
     query = parse(wanted.text)
     # pond matches any word of a phrase, and any character of a Chinese word.
     is_strict = wanted.mode == "keyword" and query.exact and not query.otherwise and len(words(wanted.text)) > 1
-    phrase = next(iter(query.terms)) if is_strict else ""
+    phrase = next(iter(query.terms), "") if is_strict else ""
 
     hits = [
         (key, message_id, score)
@@ -96,7 +96,7 @@ def _confirm(
             for key, message_id, score in batch:
                 record = opened[key].published(message_id) if opened[key].current else None
                 message = clients.reader(opened[key])(record) if record else None
-                is_said = message and message.text and record and not record.counts_elsewhere
+                is_said = message and message.text and record and (wanted.session_id or not record.counts_elsewhere)
                 if record and message and is_said and (not phrase or phrase in tokenize(message.text)[0]):
                     found.append(Found(opened[key].head, record, message, score))
     return found

@@ -18,6 +18,11 @@ from . import schema
 from .failures import LOCK_WAIT_SECONDS, Explained, explain
 
 _IDLE_READERS = 8
+_TURN_SECONDS = 0.02
+"""How long work that can be split goes on before it lets others write."""
+_PAUSE_SECONDS = 0.003
+"""Longer than a waiting writer sleeps."""
+_COMPANY_SECONDS = 1.0
 
 
 class _BusyHandler:
@@ -44,6 +49,9 @@ class Database(forks.Watcher):
         self._readers_lock = threading.Condition()
         self._idle: list[apsw.Connection] = []
         self._lent = 0
+        self._began = self._others_wrote_at = 0.0
+        self._last_seen: tuple[int, int] | None = None
+        self._thread = self._changes_of_thread = 0
         try:
             self._inode = self._create() if create else path.stat().st_ino
         except FileNotFoundError:
@@ -57,6 +65,30 @@ class Database(forks.Watcher):
     def writing(self) -> "_Transaction":
         """A write transaction. One inside another joins it."""
         return _Transaction(self)
+
+    def has_written_enough(self) -> bool:
+        """Whether the present transaction should end, if its work can go on in another."""
+        return time.monotonic() - self._began > _TURN_SECONDS
+
+    def give_way(self, checkpoint: bool = False) -> None:
+        """Call this between the transactions of long work. While others are writing, it leaves them most of the time.
+
+        With `checkpoint`, the write-ahead log is kept short, unless a reader prevents that.
+        """
+        held = time.monotonic() - self._began
+        with self._write_lock, self._explained:
+            connection = self._write_connection()
+            if connection.in_transaction:
+                return
+            seen = (connection.pragma("data_version"), self._changes_of_thread)
+            if seen != (self._last_seen or seen):
+                self._others_wrote_at = time.monotonic()
+            self._last_seen = seen
+        started = time.monotonic()
+        if checkpoint:
+            self._copy_wal()
+        has_company = started - self._others_wrote_at < _COMPANY_SECONDS
+        time.sleep(max(started + max(_PAUSE_SECONDS, 3 * held * has_company) - time.monotonic(), 0))
 
     def in_write(self) -> bool:
         """Whether this thread is inside `writing`."""
@@ -84,26 +116,31 @@ class Database(forks.Watcher):
                         connection.close(force=True)
 
     @contextmanager
-    def attached_secretly(self) -> Iterator[tuple[apsw.Connection, str]]:
-        """An empty connection of the caller's own, with the file attached under a name that no one can guess."""
-        schema_name = f"s{secrets.token_hex(16)}"
+    def attached_secretly(self, beside: Path) -> Iterator[tuple[apsw.Connection, tuple[str, str]]]:
+        """An empty connection of the caller's own, with this file and another under names that no one can guess."""
+        names = f"s{secrets.token_hex(16)}", f"s{secrets.token_hex(16)}"
         with self._lending(), closing(apsw.Connection(":memory:", flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
             connection.set_busy_handler(_BusyHandler(LOCK_WAIT_SECONDS))
-            with forks.barred:
-                connection.execute(f"ATTACH ? AS {schema_name}", (str(self.path),))
-            yield connection, schema_name
+            for path, name in zip((self.path, beside), names, strict=True):
+                with forks.barred:
+                    connection.execute(f"ATTACH ? AS {name}", (str(path),))
+            yield connection, names
 
     def vacuum(self) -> None:
         with self._write_lock, self._explained:
-            self._write_connection().execute("PRAGMA temp_store = file; VACUUM; PRAGMA temp_store = memory")
+            self._write_connection().execute(
+                "PRAGMA auto_vacuum = incremental; PRAGMA temp_store = file; VACUUM; PRAGMA temp_store = memory"
+            )
 
     def empty_wal(self, wait: float) -> bool:
         """Move every page from the write-ahead log into the file, and cut the log to nothing, if readers allow."""
-        deadline = time.monotonic() + wait
-        while not self._try_checkpoint():
+        deadline, tries = time.monotonic() + wait, 0
+        # Cutting it holds writers up, so that is tried once all is copied, and otherwise only now and then.
+        while not ((self._copy_wal() or tries % 20 == 0) and self._try_cutting_wal()):
             if time.monotonic() > deadline:
                 return False
-            time.sleep(random.uniform(0.001, 0.02))
+            tries += 1
+            time.sleep(random.uniform(0.005, 0.02))
         return True
 
     def size(self) -> int:
@@ -142,6 +179,14 @@ class Database(forks.Watcher):
                 connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.close()
             raise
+        self._start_writing(connection)
+        while pending:
+            with self.writing():
+                # Another process may have got there while this one waited for the lock.
+                if pending := schema.pending_migrations(connection, self.path):
+                    schema.migrate(connection, pending.pop(0))
+
+    def _start_writing(self, connection: apsw.Connection) -> None:
         self._writer = self._configured(connection)
         keep_waiting = _BusyHandler(LOCK_WAIT_SECONDS)
         tries = 0
@@ -149,16 +194,13 @@ class Database(forks.Watcher):
             if not keep_waiting(tries):
                 raise apsw.BusyError
             tries += 1
-        while pending:
-            with self.writing():
-                # Another process may have got there while this one waited for the lock.
-                if pending := schema.pending_migrations(connection, self.path):
-                    schema.migrate(connection, pending.pop(0))
 
     @staticmethod
     def _try_wal_mode(connection: apsw.Connection) -> bool:
         # This can be busy without asking the busy handler, when processes open a new file together.
         with suppress(apsw.BusyError):
+            if not connection.pragma("page_count"):
+                connection.pragma("auto_vacuum", "incremental")
             return bool(connection.pragma("journal_mode", "wal") == "wal")
         return False
 
@@ -197,11 +239,19 @@ class Database(forks.Watcher):
                 self._lent -= 1
                 self._readers_lock.notify_all()
 
-    def _try_checkpoint(self) -> bool:
+    def _copy_wal(self) -> bool:
+        """Whether all of the write-ahead log could be copied into the file. No writer waits for this."""
+        with self.reading() as connection, suppress(apsw.BusyError):
+            connection.execute("ROLLBACK")
+            pages, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+            return pages == copied
+        return False
+
+    def _try_cutting_wal(self) -> bool:
         with self._write_lock, self._explained:
             connection = self._write_connection()
             # A checkpoint holds writers up while it waits for readers, so it waits only briefly.
-            connection.set_busy_handler(_BusyHandler(0.1))
+            connection.set_busy_handler(_BusyHandler(_TURN_SECONDS))
             try:
                 connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
             except apsw.BusyError:
@@ -216,9 +266,16 @@ class Database(forks.Watcher):
         SQLite remembers a process's file locks, and a child inherits the memory without the locks. Its writes could
         then be lost, even through new connections.
         """
-        self._write_lock.acquire()
-        self._readers_lock.acquire()
-        self._readers_lock.wait_for(lambda: not self._lent, LOCK_WAIT_SECONDS)
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            # Writers go on while a long read is waited for.
+            with self._readers_lock:
+                self._readers_lock.wait_for(lambda: not self._lent, 10 * _TURN_SECONDS)
+            self._write_lock.acquire()
+            self._readers_lock.acquire()
+            if self._readers_lock.wait_for(lambda: not self._lent, _TURN_SECONDS) or time.monotonic() > deadline:
+                break
+            self.after_fork_in_parent()
         self.release()
 
     def after_fork_in_parent(self) -> None:
@@ -245,6 +302,10 @@ class _Transaction:
             self._outermost = not connection.in_transaction
             if self._outermost:
                 connection.execute("BEGIN IMMEDIATE")
+                database._began = time.monotonic()
+                if database._thread != (thread := threading.get_ident()):
+                    database._thread = thread
+                    database._changes_of_thread += 1
         except BaseException as error:
             database._write_lock.release()
             if isinstance(error, apsw.Error):

@@ -22,6 +22,11 @@ class Explained:
             raise explain(error, self._path) from error
 
 
+def is_damage(error: PondError) -> bool:
+    """Whether SQLite found the file or its tables not as they should be."""
+    return isinstance(error.__cause__, apsw.CorruptError | apsw.NotADBError | apsw.SQLError)
+
+
 def explain(error: apsw.Error, path: Path) -> PondError:
     match error:
         case apsw.NotADBError():

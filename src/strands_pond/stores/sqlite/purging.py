@@ -1,16 +1,22 @@
-"""Getting deleted bytes out of the store's files.
+"""Getting deleted bytes out of the store's files, in steps so short that no writer waits long.
 
 Deleting zeroes a row, but the write-ahead log has earlier copies until it is emptied. Before 3.55, SQLite also left
 copies in the free space of pages that it rearranged, and only rewriting the file removes those.
 """
 
+import os
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import apsw
 
 from ...errors import DamagedError, UnavailableError
+from ...system import forks
+from . import space
 from .database import Database
+from .index.upkeep import Upkeep
 
 WAIT_SECONDS = 35.0
 """Longer than a `sql` query may run by default."""
@@ -18,64 +24,124 @@ WAIT_SECONDS = 35.0
 LEAVES_COPIES = apsw.SQLITE_VERSION_NUMBER < 3_055_000
 
 _RETRY_SECONDS = 1.0
+_CLAIM_SECONDS = 600
+"""A process's id may be given to another once it dies, so its claim on an order lapses."""
+
+_Orders = dict[int, int | None]
+"""By each order's id, the log that lost text, if it was a log that did."""
 
 
 class Purger:
     """A purge is ordered in the transaction that deletes, so the order outlives a process that is killed."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, index: Upkeep) -> None:
         self._database = database
+        self._index = index
         self.is_due = False
         """Whether this handle knows of an order that is not finished."""
         self._try_at: float | None = None
+        self._swept: set[int] = set()
+        self._ordering: set[int] = set()
+        """The threads whose present write has ordered a purge."""
         with suppress(DamagedError):
             if LEAVES_COPIES and not self._has_copies():
                 with database.writing() as connection:
                     connection.execute("INSERT OR IGNORE INTO hazards VALUES ('stray copies')")
-            if self._latest_order() is not None:
+            if self._orders(claimed=False):
                 self._try_at = 0.0
                 self.try_now()
 
-    def order(self, connection: apsw.Connection) -> None:
-        connection.execute("INSERT INTO purges DEFAULT VALUES")
-        self.is_due, self._try_at = True, self._try_at or 0.0
+    def order(self, connection: apsw.Connection, log: int | None, claimed: bool = False) -> None:
+        """An order is `claimed` inside `claiming`: others then leave that work to this process, while it lives."""
+        claim = (os.getpid(), time.time()) if claimed else (None, None)
+        connection.execute("INSERT INTO purges VALUES (NULL, ?, ?, ?)", (log, *claim))
+        self.is_due = True
+        if not claimed:
+            self._try_at = self._try_at or 0.0
+            self._ordering.add(threading.get_ident())
+
+    @contextmanager
+    def claiming(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(UnavailableError, DamagedError), self._database.writing() as connection:
+                connection.execute("UPDATE purges SET process = NULL WHERE process = ?", (os.getpid(),))
+            raise
 
     def try_now(self) -> None:
-        """Do what is quick. This follows a write that is done, so it must not fail."""
-        if self._try_at is None or time.monotonic() < self._try_at or self._database.in_write():
+        """Do what waits for no reader. This follows a write that is done, so it must not fail."""
+        if self._try_at is None and not self._ordering:
+            return
+        thread = threading.get_ident()
+        is_own = thread in self._ordering
+        if (
+            not (is_own or (not self._ordering and time.monotonic() >= (self._try_at or 0)))
+            or self._database.in_write()
+        ):
             return
         self._try_at = time.monotonic() + _RETRY_SECONDS
-        with suppress(UnavailableError):
-            latest = self._latest_order()
-            if self._database.empty_wal(wait=0):
-                self._withdraw(latest, is_finished=not self._has_copies())
+        try:
+            with suppress(UnavailableError, DamagedError):
+                orders = self._orders(claimed=False)
+                if all([file.empty_wal(wait=0.1 * is_own) for file in self._sweep(orders)]):  # noqa: C419 - each is tried
+                    self._withdraw({} if self._has_copies() else orders)
+                    self._try_at = None
+        finally:
+            self._ordering.discard(thread)
 
     def finish(self) -> None:
-        if (latest := self._latest_order()) is not None:
+        self._ordering.discard(threading.get_ident())
+        orders = self._orders(claimed=True)
+        for file in self._sweep(orders) if orders else ():
             if self._has_copies():
-                self._database.vacuum()
-            if not self._database.empty_wal(WAIT_SECONDS):
+                file.vacuum()
+            else:
+                space.make_shrinkable(file)
+            if not file.empty_wal(WAIT_SECONDS):
                 raise UnavailableError(
-                    f"Erased text is still in the write-ahead log of {self._database.path}, because another connection "
+                    f"Erased text is still in the write-ahead log of {file.path}, because another connection "
                     "has a read open. It can no longer be read. Run the same call again once that reader is done."
                 )
-        if latest is not None or self.is_due:
-            self._withdraw(latest, is_finished=True)
+        if orders or self.is_due:
+            self._withdraw(orders)
 
-    def _withdraw(self, latest: int | None, is_finished: bool) -> None:
+    def _sweep(self, orders: _Orders) -> list[Database]:
+        """Delete all that the orders cover, and give the space back. It returns the files that were written."""
+        logs = {log for order, log in orders.items() if log is not None and order not in self._swept}
+        index = self._index.forget(sorted(logs))
+        if index and logs:
+            with forks.postponed():
+                space.shrink(index)
+                index.empty_wal(wait=0)
+        space.delete_records(self._database, sorted(logs))
+        space.shrink(self._database)
+        self._swept |= orders.keys()
+        return [index, self._database] if index else [self._database]
+
+    def _withdraw(self, orders: _Orders) -> None:
         with self._database.writing() as connection:
-            if is_finished:
-                connection.execute("DELETE FROM purges WHERE id <= ?", (latest,))
-            newest = connection.execute("SELECT max(id) FROM purges").get
-            self.is_due &= newest is not None
-            self._try_at = None if newest in (None, latest) else 0.0
+            connection.executemany("DELETE FROM purges WHERE id = ?", zip(orders))
+            self.is_due &= connection.execute("SELECT max(id) FROM purges").get is not None
+        self._swept -= orders.keys()
 
-    def _latest_order(self) -> int | None:
+    def _orders(self, claimed: bool) -> _Orders:
+        """Those that are waiting, and with `claimed` also those that some process is at work on."""
         with self._database.reading() as connection:
-            latest: int | None = connection.execute("SELECT max(id) FROM purges").get
-            return latest
+            rows = connection.execute("SELECT id, log, process, claimed_at FROM purges")
+            return {order: log for order, log, *claim in rows if claimed or not _holds(*claim)}
 
     def _has_copies(self) -> bool:
         """Whether an older SQLite has ever had the file open."""
         with self._database.reading() as connection:
             return bool(connection.execute("SELECT count(*) FROM hazards").get)
+
+
+def _holds(process: int | None, claimed_at: float) -> bool:
+    if process is None or os.name != "posix" or time.time() - claimed_at > _CLAIM_SECONDS:
+        return False
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

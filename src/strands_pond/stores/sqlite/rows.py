@@ -1,6 +1,8 @@
 """Reading heads and records from their tables."""
 
+import heapq
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import apsw
@@ -8,7 +10,7 @@ from xxhash import xxh3_64_digest
 
 from ... import clients
 from ...errors import DamagedError
-from ...log import Head, Info, Key, Record
+from ...log import Head, Info, Key, Record, stream_forwards
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION
 from ...model import Message
@@ -25,7 +27,14 @@ _recent_info = lru_cache(64)(Info.decode)
 
 
 def head_from(project: bytes, name: bytes, epoch: int, version: int, updated_at: int, info: bytes) -> Head:
-    return Head(Key(to_text(project), to_text(name)), epoch, version, updated_at, Info.decode(info))
+    key = Key(to_text(project), to_text(name))
+    try:
+        return Head(key, epoch, version, updated_at, Info.decode(info))
+    except (ValueError, TypeError, AttributeError, DamagedError) as error:
+        raise DamagedError(
+            f"The head of session {key.session_id!r} in project {key.project!r} is damaged. "
+            "Restore the store from a copy."
+        ) from error
 
 
 def record_from(
@@ -49,37 +58,54 @@ class Sessions:
 
     def __init__(self, connection: apsw.Connection, earlier: "Sessions | None" = None) -> None:
         """A reader may have gone through much of its session, so those of an `earlier` transaction are used again."""
-        self._connection = connection
-        self._earlier: dict[int, tuple[Head, clients.Reader]] = (
-            earlier._opened if earlier and earlier._connection is connection else {}
-        )
-        self._opened: dict[int, tuple[Head, clients.Reader]] = {}
+        self.connection = connection
+        self._earlier: dict[int, tuple[SqliteView, clients.Reader]] = earlier._opened if earlier else {}
+        self._opened: dict[int, tuple[SqliteView, clients.Reader]] = {}
+
+    def head(self, log: int) -> Head | None:
+        row = self.connection.execute(f"SELECT {HEAD_COLUMNS} FROM logs WHERE id = ?", (log,)).get
+        return head_from(*row) if row else None
 
     def open(self, log: int) -> tuple[Head, clients.Reader]:
         if log not in self._opened:
-            head = head_from(*self._connection.execute(f"SELECT {HEAD_COLUMNS} FROM logs WHERE id = ?", (log,)).get)
-            was, read = self._earlier.get(log, (None, None))
-            is_same = was and (was.epoch, was.version) == (head.epoch, head.version)
-            self._opened[log] = (
-                head,
-                read if read and is_same else clients.reader(SqliteView(self._connection, log, head)),
-            )
-        return self._opened[log]
+            head = self.head(log)
+            assert head is not None
+            if (earlier := self._earlier.get(log)) and earlier[0].head.version == head.version:
+                earlier[0].connection = self.connection
+                self._opened[log] = earlier
+            else:
+                view = SqliteView(self.connection, log, head)
+                self._opened[log] = (view, clients.reader(view))
+        view, read = self._opened[log]
+        return view.head, read
 
-    def indexed(self, record_id: int) -> tuple[Head, Record, Message]:
-        """A record that the index has a row for."""
-        query = f"SELECT log, {RECORD_COLUMNS} FROM records WHERE id = ?"
-        log, *columns = self._connection.execute(query, (record_id,)).get
-        head, read = self.open(log)
-        record = record_from(head, *columns)
+    def indexed(self, record_id: int) -> tuple[Head, Record, Message] | None:
+        """A record that the index has, unless it is gone. The negative of a log stands for its first message."""
+        if record_id < 0:
+            return self.first_said(-record_id) if self.head(-record_id) else None
+        query = f"SELECT log, {RECORD_COLUMNS} FROM records JOIN logs ON logs.id = log WHERE records.id = ?"
+        if (row := self.connection.execute(query, (record_id,)).get) is None:
+            return None
+        head, read = self.open(row[0])
+        record = record_from(head, *row[1:])
         return head, record, read(record) or Message("system", [])
+
+    def first_said(self, log: int) -> tuple[Head, Record, Message] | None:
+        head, read = self.open(log)
+        view = self._opened[log][0]
+        streams = view.streams()
+        own = [stream for stream in streams if not clients.of(head.format).is_subagent(stream)] or streams
+        for record in heapq.merge(*(stream_forwards(view, stream) for stream in own), key=attrgetter("seq")):
+            if (message := read(record)) and message.is_said:
+                return head, record, message
+        return None
 
 
 class SqliteView:
     """A session inside a transaction."""
 
     def __init__(self, connection: apsw.Connection, log: int, head: Head) -> None:
-        self._connection = connection
+        self.connection = connection
         self.log = log
         self.head = head
 
@@ -94,10 +120,10 @@ class SqliteView:
     def streams(self) -> list[str]:
         # One seek for each stream, where DISTINCT would visit every record.
         streams = []
-        stream = self._connection.execute("SELECT min(stream) FROM records WHERE log = ?", (self.log,)).get
+        stream = self.connection.execute("SELECT min(stream) FROM records WHERE log = ?", (self.log,)).get
         while stream is not None:
             streams.append(to_text(stream))
-            stream = self._connection.execute(
+            stream = self.connection.execute(
                 "SELECT min(stream) FROM records WHERE log = ? AND stream > ?", (self.log, stream)
             ).get
         return streams
@@ -128,7 +154,7 @@ class SqliteView:
         return record_from(self.head, *row) if row else None
 
     def _select(self, columns: str, stream: str, condition: str, *params: Any) -> Any:
-        return self._connection.execute(
+        return self.connection.execute(
             f"SELECT {columns} FROM records WHERE log = ? AND stream = ? AND {condition}",
             (self.log, to_bytes(stream), *params),
         )

@@ -53,6 +53,18 @@ MIGRATIONS = {
         ALTER TABLE tombstones RENAME COLUMN final TO kind;
         CREATE TABLE tasks (project TEXT NOT NULL, name TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
+    # See changes.py. `rewrites` counts the writes that superseded an entry.
+    "changes": """
+        ALTER TABLE logs ADD COLUMN serial INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE logs ADD COLUMN rewrites INTEGER NOT NULL DEFAULT 0;
+        CREATE INDEX logs_by_serial ON logs (serial);
+        CREATE INDEX changes_by_project ON logs (project, serial);
+        CREATE TABLE counters (store INTEGER, record INTEGER, log INTEGER, serial INTEGER);
+        INSERT INTO counters VALUES (random(), 0, 0, 1);
+        ALTER TABLE purges ADD COLUMN log INTEGER;
+        ALTER TABLE purges ADD COLUMN process INTEGER;
+        ALTER TABLE purges ADD COLUMN claimed_at REAL;
+    """,
 }
 
 

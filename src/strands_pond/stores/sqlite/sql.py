@@ -1,8 +1,9 @@
 """Users' SQL: three views, and nothing else within reach."""
 
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,13 +11,14 @@ import apsw
 import apsw.ext
 
 from ... import clients
-from ...errors import InvalidInputError
+from ...errors import DamagedError, InvalidInputError
 from ...log import Record, clock, codec
 from ...log.codec import well_formed
 from ...log.limits import MAX_RECORD_BYTES, MIB
 from ...model import Message
+from ...system import forks
 from ..base import Params
-from .rows import head_from
+from .rows import checksum_of, head_from
 
 MAX_RESULT_BYTES = 256 * MIB
 
@@ -26,7 +28,7 @@ _READ_ONLY = "SQL is read-only: give one SELECT on sessions, messages and parts.
 _BAD_VALUES = (TypeError, ValueError, LookupError, OverflowError)
 
 _TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
-_FROM_RECORD = "(SELECT {}(m.format, body, marks{}) FROM {{file}}.records WHERE id = m.record)"
+_FROM_RECORD = "(SELECT {}(m.format, body, checksum, marks{}) FROM {{file}}.records WHERE id = m.record)"
 
 # Stored rows come through {logs} and {messages}, which are all that confines a project.
 # The ids in `sessions` are computed. Without its LIMIT and casts SQLite cannot index them, and scans it for each row.
@@ -46,32 +48,40 @@ _DEFINITIONS = {
     "parts": f"""
         SELECT session_id, message_id, message_id || ':' || ordinal AS id, project, ordinal, type, provenance,
             iif(type = 'tool_result', (
-                SELECT call.tool_name FROM {{file}}.index_parts AS call
-                CROSS JOIN {{file}}.index_messages AS caller USING (record)
+                SELECT call.tool_name FROM {{index}}.index_parts AS call
+                CROSS JOIN {{index}}.index_messages AS caller USING (record)
                 WHERE call.type = 'tool_call' AND call.call_id = p.call_id AND call.record <= m.record
                     AND caller.log = m.log
                 ORDER BY call.record DESC LIMIT 1), tool_name) AS tool_name,
             call_id, is_failure, {_FROM_RECORD.format("part_data", ", ordinal, is_failure")} AS variant_data
-        FROM {{messages}} AS m JOIN {{file}}.index_parts AS p USING (record) WHERE position IS NOT NULL""",
+        FROM {{messages}} AS m JOIN {{index}}.index_parts AS p USING (record) WHERE position IS NOT NULL""",
 }
+
+
+class GaveWayError(Exception):
+    """The query was stopped so that the process could fork. It can be run again."""
 
 
 def run(
     connection: apsw.Connection,
-    file: str,
+    names: tuple[str, str],
     query: str,
     params: Params,
     project: str | None,
     timeout: float,
+    gives_way: bool,
 ) -> list[dict[str, Any]]:
-    """Run one query, on a connection that has the store attached as `file` and is used for nothing else."""
+    """Run one query, on a connection that has the store and its index attached by these names, and no other use."""
     _add_functions(connection)
-    _create_views(connection, file, project)
+    _create_views(connection, *names, project)
     _lock_down(connection)
+    deadline = time.monotonic() + timeout
     try:
-        with _time_limit(connection, timeout):
+        with _time_limit(connection, lambda: time.monotonic() > deadline or (gives_way and forks.is_wanted())):
             return _fetch(connection, query, params or None)
     except apsw.InterruptError:
+        if time.monotonic() <= deadline:
+            raise GaveWayError from None
         raise InvalidInputError(
             f"The query ran for over {timeout:g} seconds. Narrow it, or raise the timeout."
         ) from None
@@ -80,22 +90,22 @@ def run(
     except InvalidInputError:
         raise
     except (apsw.SQLError, apsw.BindingsError, apsw.TooBigError, apsw.MismatchError, *_BAD_VALUES) as error:
-        cause = str(error).replace(file, "main")
+        cause = str(error).replace(names[0], "main").replace(names[1], "main")
         raise InvalidInputError(f"The query failed: {cause}. The views are sessions, messages and parts.") from None
 
 
 @contextmanager
-def _time_limit(connection: apsw.Connection, seconds: float) -> Iterator[None]:
+def _time_limit(connection: apsw.Connection, is_over: Callable[[], bool]) -> Iterator[None]:
     """A progress handler counts steps, and would let hundreds of slow rows by. An interrupt stops at the next one."""
     done = threading.Event()
 
-    def watch(wait: float) -> None:
+    def watch() -> None:
         # Again and again, since an interrupt between two statements is lost.
-        while not done.wait(wait):
-            connection.interrupt()
-            wait = 0.01
+        while not done.wait(0.01):
+            if is_over():
+                connection.interrupt()
 
-    watcher = threading.Thread(target=watch, args=[min(seconds, threading.TIMEOUT_MAX)], daemon=True)
+    watcher = threading.Thread(target=watch, daemon=True)
     # Python runs signal handlers only when it has control, so without this Ctrl-C would wait for the query.
     connection.set_progress_handler(lambda: False, 100_000)
     watcher.start()
@@ -136,23 +146,20 @@ def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[st
     return rows
 
 
-def _create_views(connection: apsw.Connection, file: str, project: str | None) -> None:
+def _create_views(connection: apsw.Connection, file: str, index: str, project: str | None) -> None:
     """Create the views, and cover each stored table's bare name, so that only the secret name of the file reaches it.
 
     An authorizer cannot do this: it is not asked about a column in USING, and takes a WITH clause for a view.
     """
-    sources = {"file": file, "logs": f"{file}.logs", "messages": f"{file}.index_messages"}
+    sources = {"file": file, "index": index, "logs": f"{file}.logs", "messages": f"{index}.index_messages"}
     if project is not None:
         # The LIMIT keeps SQLite from trying the user's conditions, whose errors can quote a row, on other projects.
         mine = f"WHERE logs.project = x'{codec.to_bytes(project).hex()}' LIMIT -1 OFFSET 0"
         sources["logs"] = f"(SELECT * FROM {file}.logs {mine})"
         sources["messages"] = (
-            f"(SELECT m.* FROM {file}.logs CROSS JOIN {file}.index_messages AS m "
-            f"ON m.session_id = as_text(logs.name) AND m.log = logs.id {mine})"
+            f"(SELECT m.* FROM {file}.logs CROSS JOIN {index}.index_messages AS m ON m.log = logs.id {mine})"
         )
-    tables = connection.execute(
-        f"SELECT name FROM {file}.sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
-    )
+    tables = connection.execute("SELECT name FROM pragma_table_list WHERE name NOT GLOB 'sqlite_*'")
     covers = {name: "SELECT * FROM this_is_not_one_of_the_views" for (name,) in tables}
     for name, definition in (covers | _DEFINITIONS).items():
         connection.execute(f'CREATE TEMP VIEW "{name}" AS {definition.format_map(sources)}')
@@ -181,20 +188,27 @@ def _lock_down(connection: apsw.Connection) -> None:
 def _add_functions(connection: apsw.Connection) -> None:
     """The index holds no text, so the views read it from the records."""
 
-    def message(format_name: str, body: bytes, marks: int) -> Message:
-        return clients.read(format_name, Record("", 0, body, marks)) or Message("system", [])
+    def message(format_name: str, body: bytes, checksum: bytes, marks: int) -> Message:
+        """A damaged record says nothing here. `status` reports it."""
+        is_sound = isinstance(body, bytes) and checksum_of(body) == checksum
+        return (clients.read(format_name, Record("", 0, body, marks)) if is_sound else None) or Message("system", [])
 
-    def message_text(format_name: str, body: bytes, marks: int) -> str | None:
-        return well_formed(message(format_name, body, marks).text) or None
+    def message_text(*record: Any) -> str | None:
+        return well_formed(message(*record).text) or None
 
-    def part_data(format_name: str, body: bytes, marks: int, ordinal: int, is_failure: int | None) -> str:
-        # It can take other records to tell that a call failed, so that comes from the index.
-        part = message(format_name, body, marks).parts[ordinal]
-        part.is_failure = bool(is_failure)
-        return codec.to_json(part.variant_data)
+    def part_data(*columns: Any) -> str | None:
+        *record, ordinal, is_failure = columns
+        for part in message(*record).parts[ordinal : ordinal + 1]:
+            # It can take other records to tell that a call failed, so that comes from the index.
+            part.is_failure = bool(is_failure)
+            return codec.to_json(part.variant_data)
+        return None
 
     def session_field(info: bytes, name: str) -> str | None:
-        value = getattr(head_from(b"", b"", 0, 0, 0, info).session(), name)
+        try:
+            value = getattr(head_from(b"", b"", 0, 0, 0, info).session(), name)
+        except DamagedError:
+            return None
         if name == "created_at":
             return clock.iso(value)
         return codec.to_json(value) if name == "metadata" else value and well_formed(value)

@@ -1,9 +1,11 @@
 """Writing, listing and erasing logs in a SQLite file."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
 
@@ -12,8 +14,9 @@ from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
+from . import changes, space
 from .database import Database
-from .index import Index
+from .index.searching import Index
 from .purging import Purger
 from .rows import (
     AFTER_ANY_TEXT,
@@ -28,6 +31,17 @@ from .rows import (
 )
 from .schema import TICK_BITS
 
+_NUMBERS = f"""
+    SELECT coalesce(?1, {changes.LAST_LOG} + 1),
+        iif((SELECT serial FROM logs WHERE id = ?1) = {changes.LAST_SERIAL}, NULL, {changes.LAST_SERIAL} + 1),
+        {changes.LAST_RECORD}
+    FROM counters
+"""
+"""For a write to a log, or to a new one: its id, its serial if it needs another, and the last record id in use."""
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
 
 class SqliteStore(Erasing):
     is_local = True
@@ -35,8 +49,9 @@ class SqliteStore(Erasing):
     def __init__(self, path: Path, *, fsync: bool = True, create: bool = True) -> None:
         self.url = str(path)
         self.database = Database(path, fsync=fsync, create=create)
+        space.drop_inner_index(self.database)
         self._index = Index(self.database)
-        self._purger = Purger(self.database)
+        self._purger = Purger(self.database, self._index.upkeep)
 
     @contextmanager
     def read(self, key: Key) -> Iterator[View | None]:
@@ -50,12 +65,22 @@ class SqliteStore(Erasing):
         return head
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
-        if not writes:
-            return []
-        with self.database.writing():
-            outcomes = super().write_many(writes)
+        write = super().write_many
+        outcomes = self.in_turns(writes, lambda one: write([one])[0])
         self._purger.try_now()
         return outcomes
+
+    def in_turns(self, items: Sequence[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
+        """Each item's work is atomic. Many share a transaction, but not so many that other writers wait long."""
+        waiting, results = deque(items), []
+        while waiting:
+            with self.database.writing():
+                results.append(work(waiting.popleft()))
+                while waiting and not self.database.has_written_enough():
+                    results.append(work(waiting.popleft()))
+            if waiting:
+                self.database.give_way()
+        return results
 
     def heads(self, listing: Listing) -> list[Head]:
         found = self._newest(listing, listing.before)
@@ -107,25 +132,25 @@ class SqliteStore(Erasing):
             return {Key(to_text(owner), to_text(name)): (epoch, version) for owner, name, epoch, version in rows}
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
-        erased = []
-        for head in heads:
+        def hide(head: Head) -> bool:
             with self.database.writing() as connection:
                 view = SqliteView.find(connection, head.key)
-                if view and is_erasable(view.head, head, idle_since):
-                    self.drop(head.key)
-                    self.add_tombstones(head.tombstones(final))
-                    erased.append(head)
-        self.recover(None)
+                if view is None or not is_erasable(view.head, head, idle_since):
+                    return False
+                self._drop(connection, view, claimed=True)
+                self.add_tombstones(head.tombstones(final))
+                return True
+
+        with self._purger.claiming():
+            erased = list(compress(heads, self.in_turns(heads, hide)))
+            self.recover(None)
         return erased
 
     def drop(self, key: Key) -> None:
         """Delete a session without leaving a tombstone. Its bytes are gone after `recover`."""
         with self.database.writing() as connection:
             if view := SqliteView.find(connection, key):
-                rows = connection.execute("DELETE FROM records WHERE log = ? RETURNING id", (view.log,))
-                self._index.forget(connection, [record for (record,) in rows])
-                connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
-                self._purger.order(connection)
+                self._drop(connection, view, claimed=False)
 
     def tombstones(self, project: str | None) -> list[Tombstone]:
         with self.database.reading() as connection:
@@ -151,7 +176,7 @@ class SqliteStore(Erasing):
     def remove_task(self, task: Task) -> None:
         with self.database.writing() as connection:
             connection.execute("DELETE FROM tasks WHERE name = ?", (task.name,))
-            self._purger.order(connection)
+            self._purger.order(connection, None)
         self._purger.try_now()
 
     def recover(self, project: str | None) -> None:
@@ -167,19 +192,24 @@ class SqliteStore(Erasing):
         status = Status(self.url, 0, 0, None, 0, 0)
         if check:
             status.problems = self._verify(project)
-            status.repairs = [] if status.problems else self._index.repair()
+            status.repairs = [] if status.problems else self._index.upkeep.repair(project)
         scope, params = _scope(project)
+        index_size = self._index.upkeep.size()
         with self.database.reading() as connection:
             status.sessions = connection.execute(f"SELECT count(*) FROM logs WHERE +name > x'' AND {scope}", params).get
             status.unfinished_erasures = connection.execute("SELECT count(*) FROM purges").get
-            status.bytes = self.database.size()
+            status.bytes = self.database.size() + index_size
             if project is not None:
                 status.bytes = connection.execute(
                     f"SELECT coalesce(sum(length(body)), 0) FROM logs JOIN records ON log = logs.id WHERE {scope}",
                     params,
                 ).get
-        if not status.problems:
-            status.index_lag, status.messages = self._index.counts(project)
+        try:
+            status.index_lag, status.messages, damage = self._index.counts(project)
+            status.problems = list(dict.fromkeys(status.problems + damage))
+        except DamagedError:
+            if not status.problems:
+                raise
         return status
 
     def release(self) -> None:
@@ -187,7 +217,11 @@ class SqliteStore(Erasing):
             if self._purger.is_due:
                 self._purger.finish()
         finally:
-            self.database.release()
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        self._index.upkeep.release()
+        self.database.release()
 
     def is_stale(self) -> bool:
         return self.database.is_replaced()
@@ -199,49 +233,65 @@ class SqliteStore(Erasing):
         if change is None:
             return before
         head = change.applied_to(key, before)
-        log = self._update_log(connection, view, head, change) if view else self._create_log(connection, head, change)
-        self._put_records(connection, log, before.version if before else 0, change)
+        log, serial, last_record = connection.execute(_NUMBERS, (view and view.log,)).get
+        if view:
+            self._update_log(connection, view, head, change, serial)
+        else:
+            self._create_log(connection, head, change, log, serial)
+        self._put_records(connection, log, before.version if before else 0, change, last_record)
         if change.purge:
-            self._purger.order(connection)
+            self._purger.order(connection, log)
         return head
 
-    @staticmethod
-    def _create_log(connection: apsw.Connection, head: Head, change: Change) -> int:
-        tombstones = connection.execute("SELECT * FROM tombstones WHERE project = ? AND session = ?", head.key.digests)
-        change.check_against(head.key, [Tombstone(*row) for row in tombstones])
-        times = (head.updated_at, head.updated_at >> TICK_BITS)
-        connection.execute(
-            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*map(to_bytes, head.key), head.info.source, head.epoch, head.version, *times, head.info.encode()),
-        )
-        return connection.last_insert_rowid()
+    def _drop(self, connection: apsw.Connection, view: SqliteView, claimed: bool) -> None:
+        """Without its log, no record is in sight. The purge deletes those."""
+        changes.before_deleting(connection)
+        connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
+        self._purger.order(connection, view.log, claimed)
 
     @staticmethod
-    def _update_log(connection: apsw.Connection, view: SqliteView, head: Head, change: Change) -> int:
+    def _create_log(connection: apsw.Connection, head: Head, change: Change, log: int, serial: int) -> None:
+        tombstones = connection.execute("SELECT * FROM tombstones WHERE project = ? AND session = ?", head.key.digests)
+        change.check_against(head.key, [Tombstone(*row) for row in tombstones])
+        numbers = (head.epoch, head.version, head.updated_at, head.updated_at >> TICK_BITS)
+        connection.execute(
+            "INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+            (log, *map(to_bytes, head.key), head.info.source, *numbers, head.info.encode(), serial),
+        )
+
+    @staticmethod
+    def _update_log(
+        connection: apsw.Connection, view: SqliteView, head: Head, change: Change, serial: int | None
+    ) -> None:
         connection.execute(
             "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, info) WHERE id = ?",
             (head.version, head.updated_at, change.info.encode() if change.info else None, view.log),
         )
         if (tick := head.updated_at >> TICK_BITS) != view.head.updated_at >> TICK_BITS:
             connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
-        return view.log
+        if serial:
+            connection.execute("UPDATE logs SET serial = ? WHERE id = ?", (serial, view.log))
 
-    def _put_records(self, connection: apsw.Connection, log: int, version: int, change: Change) -> None:
-        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        for seq, record in enumerate(change.records, version + 1):
+    @staticmethod
+    def _put_records(connection: apsw.Connection, log: int, version: int, change: Change, last_record: int) -> None:
+        insert = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        for number, record in enumerate(change.records, 1):
+            # A replacement gets a new id too, which is how the index comes to see it.
+            record_id, seq = last_record + number, version + number
             place = (log, to_bytes(record.stream), slot_column(record.slot))
             content = (record.marks, checksum_of(record.body), record.body)
             if record.body:
-                connection.execute(insert, (*place, seq, *content))
+                connection.execute(insert, (record_id, *place, seq, *content))
                 if connection.changes():
                     continue
-            # The replacement gets a new row id, which is how the index comes to see it.
-            if old := connection.execute(
-                "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING id, seq", place
-            ).get:
-                self._index.forget(connection, [old[0]])
-                if record.body:
-                    connection.execute(insert, (*place, old[1] if isinstance(record.slot, int) else seq, *content))
+            else:
+                connection.execute(f"UPDATE counters SET record = {changes.LAST_RECORD}")
+            query = "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING seq"
+            if (old_seq := connection.execute(query, place).get) is not None and isinstance(record.slot, int):
+                connection.execute("UPDATE logs SET rewrites = rewrites + 1 WHERE id = ?", (log,))
+                seq = old_seq
+            if record.body:
+                connection.execute(insert, (record_id, *place, seq, *content))
 
     def _verify(self, project: str | None) -> list[str]:
         problems = []
@@ -261,7 +311,7 @@ class SqliteStore(Erasing):
                         problems.append(str(error))
         except DamagedError as error:
             problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
-        return problems
+        return list(dict.fromkeys(problems))
 
 
 def _scope(project: str | None) -> tuple[str, tuple[bytes, ...]]:

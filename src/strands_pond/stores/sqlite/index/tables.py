@@ -1,0 +1,203 @@
+"""The index's file. It is derived, so a change to its tables is a new `VERSION` and a rebuild, not a migration."""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+import msgspec
+
+from ....errors import PondError
+from ....log import codec
+from ....search.index import Corpus
+from ....system import forks
+from .. import changes
+from ..database import Database
+from ..failures import is_damage
+
+VERSION = 3
+
+# A *shelf* is a project's number. What a session inherited is on a shelf of its own, the negative of its log.
+# A session's `size` in `progress` is its number of words, or for `Stage.ROWS` of rows.
+_TABLES = """
+    CREATE TABLE state (store INTEGER, serial INTEGER, version INTEGER);
+    CREATE TABLE positions (stage, project, serial, version, PRIMARY KEY (stage, project)) WITHOUT ROWID;
+    CREATE TABLE progress (
+        log, stage, shelf, version, rewrites, watermark, size, PRIMARY KEY (log, stage)) WITHOUT ROWID;
+    CREATE INDEX sessions_with_words ON progress (stage, shelf) WHERE size > 0;
+    CREATE TABLE damage (log, record, project, problem, PRIMARY KEY (log, record)) WITHOUT ROWID;
+
+    CREATE TABLE docs (doc INTEGER PRIMARY KEY, stage, shelf, log, stream, position, role, at, length, asks, segment);
+    CREATE INDEX turns ON docs (log, stream, position, stage);
+    CREATE INDEX loose_docs ON docs (stage, shelf) WHERE segment IS NULL;
+    CREATE TABLE tokens (doc INTEGER PRIMARY KEY, tokens TEXT);
+    CREATE TABLE vectors (doc INTEGER, model TEXT, pieces INTEGER, vectors BLOB, UNIQUE (doc, model));
+    CREATE TABLE segments (id INTEGER PRIMARY KEY, stage, shelf, stamp, docs, words, columns BLOB);
+    CREATE INDEX segments_by_shelf ON segments (stage, shelf, stamp, docs, words);
+    CREATE TABLE postings (key INTEGER PRIMARY KEY, docs INTEGER, places BLOB);
+
+    CREATE TABLE index_messages (
+        record INTEGER PRIMARY KEY, log INTEGER, stream TEXT, position INTEGER,
+        project TEXT, session_id TEXT, message_id TEXT, source TEXT, format TEXT, role TEXT, at INTEGER,
+        model TEXT, response TEXT,
+        input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER);
+    CREATE INDEX index_ids ON index_messages (session_id, message_id);
+    CREATE INDEX index_responses ON index_messages (log, response);
+    CREATE TABLE index_parts (
+        record INTEGER, ordinal INTEGER, type TEXT, provenance TEXT, tool_name TEXT, call_id TEXT, is_failure INTEGER,
+        PRIMARY KEY (record, ordinal)) WITHOUT ROWID;
+    CREATE INDEX index_calls ON index_parts (call_id) WHERE type = 'tool_call';
+"""
+
+# In `index_messages`, a record's rows after its first have their number in the bits above these.
+RECORD_BITS = 44
+RECORD_MASK = (1 << RECORD_BITS) - 1
+EVERY_PROJECT = 0
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+class Stage(IntEnum):
+    """One thing that is derived from records. Each is made only when it is asked for, and only for that project."""
+
+    SPOKEN = Corpus.SPOKEN
+    TOOLS = Corpus.TOOLS
+    VALUES = Corpus.VALUES
+    ROWS = 3
+    """For SQL."""
+    INHERITED_SPOKEN = 4 + Corpus.SPOKEN
+    INHERITED_TOOLS = 4 + Corpus.TOOLS
+
+    @property
+    def corpus(self) -> Corpus:
+        return Corpus(self % 4)
+
+    @property
+    def is_inherited(self) -> bool:
+        return self >= Stage.INHERITED_SPOKEN
+
+    @property
+    def inherited(self) -> "Stage":
+        return Stage(self + 4)
+
+
+class Shelf(NamedTuple):
+    """The documents of one stage in one project, or in `EVERY_PROJECT`."""
+
+    stage: Stage
+    number: int
+
+    @property
+    def condition(self) -> str:
+        return f"stage = {self.stage:d}" + ("" if self.number == EVERY_PROJECT else f" AND shelf = {self.number:d}")
+
+
+def project_number(project: str | None) -> int:
+    return EVERY_PROJECT if project is None else int(codec.digest(project)[:15], 16) + 1
+
+
+def doc_of(record: int, corpus: Corpus) -> int:
+    """A session's title counts as a record whose id is the negative of its log."""
+    return record << 2 | corpus
+
+
+def record_of(doc: int) -> int:
+    return doc >> 2
+
+
+def as_json(numbers: Iterable[int]) -> str:
+    return msgspec.json.encode(list(numbers)).decode()
+
+
+def path_beside(store: Path) -> Path:
+    return Path(f"{os.path.realpath(store)}-index")
+
+
+class IndexFile(Database):
+    def __init__(self, store: Database) -> None:
+        self._store = store
+        super().__init__(path_beside(store.path), fsync=False, create=True)
+
+    def reset(self) -> None:
+        """Empty it, however damaged it is. Other processes may have it open, so it is never replaced."""
+        with forks.postponed(), self._write_lock, self._explained:
+            self.release()
+            connection = self._open()
+            with suppress(apsw.Error):
+                connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
+            connection.config(apsw.SQLITE_DBCONFIG_RESET_DATABASE, 1)
+            connection.execute("VACUUM")
+            connection.close()
+            self._start_writing(self._open())
+            self._build()
+        self.empty_wal(wait=0)
+
+    def damage(self) -> str | None:
+        """The first thing that is wrong with it, if anything is."""
+        try:
+            with self.reading() as connection:
+                if (finding := connection.execute("PRAGMA integrity_check").fetchall()[0][0]) != "ok":
+                    return str(finding)
+                connection.execute("SELECT count(*) FROM index_messages, index_parts, vectors, positions WHERE false")
+                return None if connection.execute(_IS_WHOLE).get else "documents are missing from it"
+        except PondError as error:
+            if not is_damage(error):
+                raise
+            return str(error.__cause__)
+
+    def _create(self) -> int:
+        is_new = not self.path.exists()
+        inode = super()._create()
+        if is_new:
+            # Whoever can use the store must be able to use its index, even if it was root that searched first.
+            like = self._store.path.stat()
+            with suppress(OSError, AttributeError):
+                self.path.chmod(stat.S_IMODE(like.st_mode))
+                os.chown(self.path, like.st_uid, like.st_gid)
+        return inode
+
+    def _prepare(self) -> None:
+        try:
+            with self._explained:
+                self._start_writing(self._open())
+                self._build()
+                is_usable = self._is_of_this_store()
+        except PondError as error:
+            if not is_damage(error):
+                raise
+            is_usable = False
+        if not is_usable:
+            self.reset()
+
+    def _build(self) -> None:
+        if self._write_connection().pragma("user_version"):
+            return
+        with self.writing() as connection, self._store.reading() as store:
+            if not connection.pragma("user_version"):
+                connection.execute(_TABLES)
+                connection.execute("INSERT INTO state VALUES (?, -1, 0)", (changes.store_id(store),))
+                connection.pragma("user_version", VERSION)
+
+    def _is_of_this_store(self) -> bool:
+        """The store may have been replaced, or put back to an earlier state, while the index stayed."""
+        connection = self._write_connection()
+        if connection.pragma("user_version") != VERSION:
+            return False
+        store_id, *position = connection.execute("SELECT store, serial, version FROM state").get or (None,)
+        with self._store.reading() as store:
+            return store_id == changes.store_id(store) and tuple(position) <= changes.position(store, None)
+
+
+_IS_WHOLE = f"""
+    SELECT (SELECT count(*) FROM docs) = (SELECT count(*) FROM docs JOIN tokens USING (doc))
+        AND (SELECT total(length) FROM docs) = (SELECT total(size) FROM progress WHERE stage != {Stage.ROWS:d})
+        AND (SELECT count(*) FROM index_messages) = (SELECT total(size) FROM progress WHERE stage = {Stage.ROWS:d})
+        AND (SELECT count(segment) FROM docs) = (SELECT total(docs) FROM segments)
+        AND (SELECT total(length(tokens) - length(replace(replace(tokens, ' .', '..'), ' ', '')))
+             FROM docs JOIN tokens USING (doc) WHERE segment IS NOT NULL)
+            = (SELECT total(length(places)) / 2 FROM postings)
+        AND NOT EXISTS (SELECT 1 FROM segments WHERE length(columns) < 24 * docs)
+"""
