@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import apsw
 
 from ....errors import DamagedError
+from ....log import Head
 from ....search.index import Found, Search
 from ....search.ranking import rank
 from ....system import forks
 from ...base import Params
 from ..database import Database
-from ..rows import Sessions
+from ..rows import Sessions, SqliteView
 from . import segments, tables
 from .documents import SqliteDocuments, named_logs, shelves_for
 from .tables import Shelf, Stage, project_number
@@ -89,7 +90,7 @@ class Index:
         with forks.postponed(), self._packed(shelves) as index, self._store.reading() as store:
             sessions = Sessions(store)
             ranked = rank(search, partial(SqliteDocuments, index, sessions, self._vectors, search), meaning)
-            found = _read(sessions, ranked, search.limit, damaged)
+            found = _read(sessions, ranked, search, damaged)
         if damaged:
             self.upkeep.note_damaged(damaged)
         return found
@@ -113,16 +114,25 @@ class Index:
 
 
 def _read(
-    sessions: Sessions, ranked: Iterable[tuple[int, float]], limit: int, damaged: dict[int, DamagedError]
+    sessions: Sessions, ranked: Iterable[tuple[int, float]], search: Search, damaged: dict[int, DamagedError]
 ) -> list[Found]:
     """A title and the first message of its session are one hit."""
     found: dict[object, Found] = {}
     for record_id, score in ranked:
-        if len(found) == limit:
+        if len(found) == search.limit:
             break
         try:
-            if hit := sessions.indexed(record_id):
+            hit = sessions.indexed(record_id)
+            if hit and not (record_id < 0 and _has_parents_title(sessions, hit[0], search)):
                 found.setdefault((hit[0].key, hit[1].stream, hit[1].slot), Found(*hit, score, by_title=record_id < 0))
         except DamagedError as error:
             damaged[record_id] = error
     return list(found.values())
+
+
+def _has_parents_title(sessions: Sessions, head: Head, search: Search) -> bool:
+    """Like a message, a title that was inherited is found in the parent, if the search covers that."""
+    parent = head.info.parent
+    view = SqliteView.find(sessions.connection, parent) if parent and search.session_id is None else None
+    covers = view and search.project in (None, view.head.key.project) and search.source in (None, view.head.info.source)
+    return bool(view and covers and view.head.title == head.title)
