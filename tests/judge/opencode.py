@@ -66,7 +66,11 @@ class OpencodeDriver(Driver, Opencode):
         return super().reply(conversation)
 
     def stored_text(self):
-        texts = [path.read_text().replace('": ', '":') for path in self.sessions.rglob("*.json")]
+        # An undo deletes a message's file, and leaves behind those of its parts.
+        storage = self.sessions / "storage"
+        messages = list(storage.glob("message/*/*.json"))
+        parts = [part for message in messages for part in storage.glob(f"part/{message.stem}/*.json")]
+        texts = [path.read_text() for path in (*storage.glob("session/*/*.json"), *messages, *parts)]
         if (path := self.sessions / "opencode.db").exists():
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
                 present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}

@@ -145,6 +145,10 @@ class Version2(Server):
     def move(self, folder):
         self._do("move", directory=str(folder))
 
+    def wait_for_upgrade(self):
+        while self.call("GET", "/api/experimental/migration/v1")["status"] != "completed":
+            time.sleep(0.05)
+
     def _do(self, action, **body):
         self.call("POST", "/api/session/{session}/" + action, **body)
         self._wait()

@@ -141,4 +141,4 @@ def _steps(stored: Json) -> list[list[Json]]:
         if part.get("type") == "step-start":
             steps.append([])
         steps[-1].append(part)
-    return [step for step in steps if step]
+    return steps
