@@ -42,6 +42,8 @@ def stream_messages(reply, bill):
             block, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(piece.input)}
         elif isinstance(piece, str):
             block, delta = {**block, "text": ""}, {"type": "text_delta", "text": piece}
+        elif "signature" in block:
+            delta = {"type": "signature_delta", "signature": block["signature"]}
         yield _event("content_block_start", index=index, content_block=block)
         if delta:
             yield _event("content_block_delta", index=index, delta=delta)
