@@ -1,4 +1,4 @@
-"""A store that version 0.1 filled is put right by the next import.
+"""A store that the first version filled is put right by the next import.
 
 The sample is what that version made of `write_rollouts`, importing before the migration and after it.
 """
@@ -14,7 +14,7 @@ from ..importing.samples import jsonl
 from .rollouts import Rollout, at, carried, id_at, output_tokens, said, say, turn
 from .test_edits import LIVE, ROLLED_BACK, edited_twice, rolled_back
 
-SAMPLE = Path(__file__).parent.parent / "data" / "imported" / "codex-0.1.db"
+SAMPLE = Path(__file__).parent.parent / "data" / "imported" / "codex-revision-0.db"
 EDITED, FORK, MIGRATED, COPY, SUBAGENT, BARE, MIGRATED_FORK = map(id_at, (0, 3, 10, 11, 12, 13, 14))
 
 
