@@ -127,7 +127,7 @@ class Thread:
     def _base_of(self, rollout: Rollout) -> Rollout | None:
         """The one that it names. Failing that, the last that was begun before it and had got as far."""
         earlier = [r for r in self.rollouts if r.start < rollout.start]
-        named = (r for r in earlier if self.name(r) == rollout.header.base_id)
+        named = (r for r in earlier if self.name(r) == rollout.header.base_id != "")
         return next(named, None) or next((r for r in reversed(earlier) if r.started <= rollout.started), None)
 
 
