@@ -43,10 +43,14 @@ def stream_messages(reply, bill):
         elif isinstance(piece, str):
             block, delta = {**block, "text": ""}, {"type": "text_delta", "text": piece}
         elif "signature" in block:
-            delta = {"type": "signature_delta", "signature": block["signature"]}
+            delta = {"type": "thinking_delta", "thinking": block["thinking"]}
         yield _event("content_block_start", index=index, content_block=block)
         if delta:
             yield _event("content_block_delta", index=index, delta=delta)
+        if "signature" in block:
+            yield _event(
+                "content_block_delta", index=index, delta={"type": "signature_delta", "signature": block["signature"]}
+            )
         yield _event("content_block_stop", index=index)
     yield _event("message_delta", delta={"stop_reason": _stop_reason(reply)}, usage=message["usage"])
     yield _event("message_stop")
