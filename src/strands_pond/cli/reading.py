@@ -26,9 +26,12 @@ def _day(value: str) -> date:
 @_source_option
 @click.option("-n", "--limit", type=click.IntRange(0), help="How many. 0 is all.  [default: 30, or all with --json]")
 @click.option("--before", metavar="ID", shell_complete=suggest_ids, help="Only those older than this one.")
+@click.option("--subagents", is_flag=True, help="List subagents' sessions too.")
 @json_option
 @click.pass_obj
-def sessions(context: Context, source: str | None, limit: int | None, before: str | None, as_json: bool) -> None:
+def sessions(
+    context: Context, source: str | None, limit: int | None, before: str | None, subagents: bool, as_json: bool
+) -> None:
     """List sessions, newest first."""
     pond = context.open()
     limit = (None if as_json else 30) if limit is None else limit or None
@@ -36,7 +39,7 @@ def sessions(context: Context, source: str | None, limit: int | None, before: st
     if before is not None:
         project, session_id = complete(pond, before)
         cursor = pond.project(project).session(session_id)
-    found = pond.sessions(source, limit and limit + 1, cursor)
+    found = pond.sessions(source, limit and limit + 1, cursor, subagents=subagents)
     shown = found[:limit]
     if as_json:
         return print_json(shown)

@@ -134,7 +134,8 @@ class StoreJob:
 
     def finish(self) -> ImportReport:
         self.flush()
-        for source in self._known.sources:
+        # Sessions whose files are all gone are brought up to date too.
+        for source in self._known.sources if self._is_one_transcript else [client.source for client in clients.CLIENTS]:
             heads = self._known.heads(source)
             if clients.of(source).has_global_ids:
                 self._erase_orphans(heads)

@@ -42,8 +42,12 @@ def _upgrade(client: Client, view: View | None) -> Change | None:
     try:
         # Without its stamps, each of its files is read once more.
         info = client.describe(view).but(revision=client.revision, imported={}, compared=False)
-        info = with_opening(info.but(first_prompt=None, silent=True), reversed(list(latest_first(view, None))))
-        return Change(client.repairs(view), info, view.head.updated_at)
+        repairs = client.repairs(view)
+        repaired = {(record.stream, record.slot): record for record in repairs}
+        entries = [repaired.get((entry.stream, entry.slot), entry) for entry in latest_first(view, None)]
+        return Change(
+            repairs, with_opening(info.but(first_prompt=None, silent=True), entries[::-1]), view.head.updated_at
+        )
     except DamagedError:
         # `status` reports it. It must not keep every other session from being imported.
         return None

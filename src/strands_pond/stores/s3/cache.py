@@ -66,7 +66,8 @@ class Cache:
                 try:
                     store = SqliteStore(self.path, fsync=False)
                 except DamagedError:
-                    self.path.unlink(missing_ok=True)
+                    for path in self.path.parent.glob(f"{self.path.name}*"):
+                        path.unlink(missing_ok=True)
                     store = SqliteStore(self.path, fsync=False)
                 with store.database.writing() as connection:
                     connection.execute(_TABLES)
