@@ -8,13 +8,15 @@ from .agents import said
 
 
 def conversation(lines, at=""):
-    """A plan that appends these lines, as the user's and the assistant's in turn."""
+    """A plan that appends these messages. Strings are the user's and the assistant's in turn."""
+
+    def message(line, position):
+        return said(("user", "assistant")[position % 2], line) if isinstance(line, str) else line
 
     def plan(view):
         start = view.end("default") if view else 0
         records = [
-            slots.entry("default", position, said(("user", "assistant")[position % 2], line), at)
-            for position, line in enumerate(lines, start)
+            slots.entry("default", position, message(line, position), at) for position, line in enumerate(lines, start)
         ]
         values = [] if view else [Record("default", name, b"{}") for name in (slots.STATE, slots.INTERNALS)]
         return Change(records + values, None if view else new_info())

@@ -18,7 +18,9 @@ _K1, _B = 0.9, 0.4
 _SESSION_K1, _SESSION_B = 1.2, 0.75
 
 _FEW_DOCS = 5000
-"""In a corpus of no more documents, every term picks candidates. In a larger one, terms with this many between them."""
+"""In a corpus of no more documents, every term picks candidates. In a larger one, so does a rarest term in no more."""
+_MOST_POSTINGS = 3000
+"""The next rarest join in while they have no more documents than this between them."""
 _CANDIDATES = 100
 _CANDIDATES_AMONG_FEW = 500
 _MOST_LOOKED_UP = 2000
@@ -63,7 +65,8 @@ class Matches:
         frequencies = sorted((documents.frequency(term), term) for term in terms if " " not in term)
         taken = 0
         for docs, term in frequencies:
-            if not self.is_wide and (taken := taken + docs) > _FEW_DOCS:
+            most = _MOST_POSTINGS if taken else _FEW_DOCS
+            if not self.is_wide and (taken := taken + docs) > most:
                 self._common[term] = terms[term] * _idf(docs, self._totals.docs) * (_K1 + 1)
             elif docs:
                 self._rare.append((terms[term], documents.postings(term)))

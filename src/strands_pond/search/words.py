@@ -139,10 +139,13 @@ _chunks = _Chunks()
 def chunks_holding(wanted: set[str], text: str) -> Iterator[tuple[int, int]]:
     """Where the runs of non-space characters are that have any of these tokens."""
     chunks, end = text.split(), 0
-    promising = {
-        chunk for chunk in set(chunks) if not wanted.isdisjoint(_chunks[chunk].replace("(", "").rstrip(")").split())
-    }
-    for chunk in filter(promising.__contains__, chunks):
+    alone = {f" {token}" for token in wanted}
+    for chunk, tokens in zip(chunks, map(_chunks.__getitem__, chunks), strict=True):
+        # Most runs are one word.
+        if tokens not in alone and (
+            len(tokens) <= TOKEN_WIDTH + 1 or wanted.isdisjoint(tokens.replace("(", "").rstrip(")").split())
+        ):
+            continue
         start = text.index(chunk, end)
         while text[max(start - 1, 0) : start + len(chunk) + 1].strip() != chunk:
             start = text.index(chunk, start + len(chunk))

@@ -14,7 +14,7 @@ import apsw
 
 from ...errors import DamagedError, UnavailableError
 from ...system import forks
-from . import space
+from . import changes, space
 from .database import Database
 from .index.upkeep import Upkeep
 
@@ -47,6 +47,7 @@ class Purger:
             if LEAVES_COPIES and not self._has_copies():
                 with database.writing() as connection:
                     connection.execute("INSERT OR IGNORE INTO hazards VALUES ('stray copies')")
+            self._give_up_abandoned()
             if self._orders(claimed=False):
                 self._try_at = 0.0
                 self.try_now()
@@ -68,6 +69,14 @@ class Purger:
             with suppress(UnavailableError, DamagedError), self._database.writing() as connection:
                 connection.execute("UPDATE purges SET process = NULL WHERE process = ?", (os.getpid(),))
             raise
+
+    def give_up(self, draft: int) -> None:
+        """Purge a session that was never finished. If that fails, whoever opens the store after this process will."""
+        with suppress(UnavailableError), self._database.writing() as connection:
+            connection.execute("DELETE FROM drafts WHERE log = ?", (draft,))
+            changes.before_deleting(connection)
+            self.order(connection, draft)
+        self.try_now()
 
     def try_now(self) -> None:
         """Do what waits for no reader. This follows a write that is done, so it must not fail."""
@@ -91,6 +100,7 @@ class Purger:
             self._ordering.discard(thread)
 
     def finish(self) -> None:
+        self._give_up_abandoned()
         self._ordering.discard(threading.get_ident())
         orders = self._orders(claimed=True)
         for file in self._sweep(orders) if orders else ():
@@ -105,6 +115,12 @@ class Purger:
                 )
         if orders or self.is_due:
             self._withdraw(orders)
+
+    def _give_up_abandoned(self) -> None:
+        with self._database.reading() as connection:
+            drafts = [log for log, *claim in connection.execute("SELECT * FROM drafts") if not _holds(*claim)]
+        for draft in drafts:
+            self.give_up(draft)
 
     def _sweep(self, orders: _Orders) -> list[Database]:
         """Delete all that the orders cover, and give the space back. It returns the files that were written."""

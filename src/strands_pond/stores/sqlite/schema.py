@@ -64,6 +64,7 @@ MIGRATIONS = {
         ALTER TABLE purges ADD COLUMN log INTEGER;
         ALTER TABLE purges ADD COLUMN process INTEGER;
         ALTER TABLE purges ADD COLUMN claimed_at REAL;
+        CREATE TABLE drafts (log INTEGER PRIMARY KEY, process INTEGER NOT NULL, claimed_at REAL NOT NULL);
     """,
 }
 

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
-from . import changes, space
+from . import changes, space, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
@@ -24,22 +23,11 @@ from .rows import (
     RECORD_COLUMNS,
     Sessions,
     SqliteView,
-    checksum_of,
     head_from,
     record_from,
-    slot_column,
 )
 from .schema import TICK_BITS
 
-_NUMBERS = f"""
-    SELECT coalesce(?1, {changes.LAST_LOG} + 1),
-        iif((SELECT serial FROM logs WHERE id = ?1) = {changes.LAST_SERIAL}, NULL, {changes.LAST_SERIAL} + 1),
-        {changes.LAST_RECORD}
-    FROM counters
-"""
-"""For a write to a log, or to a new one: its id, its serial if it needs another, and the last record id in use."""
-
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -60,27 +48,30 @@ class SqliteStore(Erasing):
 
     def write(self, key: Key, plan: Plan) -> Head | None:
         with self.database.writing() as connection:
-            head = self._write(connection, key, plan)
+            outcome = self._write(connection, key, plan)
+        if isinstance(outcome, Change):
+            outcome = self._create_large(key, plan, outcome)
         self._purger.try_now()
-        return head
+        return outcome
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
-        write = super().write_many
-        outcomes = self.in_turns(writes, lambda one: write([one])[0])
+        """Many share a transaction, but not so many that other writers wait long."""
+        outcomes: list[Head | ErasedError | None] = []
+        while len(outcomes) < len(writes):
+            with self.database.writing() as connection:
+                for key, plan in writes[len(outcomes) :]:
+                    outcome = _or_erased(self._write, connection, key, plan)
+                    if isinstance(outcome, Change):
+                        break
+                    outcomes.append(outcome)
+                    if self.database.has_written_enough():
+                        break
+            if isinstance(outcome, Change):
+                outcomes.append(_or_erased(self._create_large, key, plan, outcome))
+            if len(outcomes) < len(writes):
+                self.database.give_way()
         self._purger.try_now()
         return outcomes
-
-    def in_turns(self, items: Sequence[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
-        """Each item's work is atomic. Many share a transaction, but not so many that other writers wait long."""
-        waiting, results = deque(items), []
-        while waiting:
-            with self.database.writing():
-                results.append(work(waiting.popleft()))
-                while waiting and not self.database.has_written_enough():
-                    results.append(work(waiting.popleft()))
-            if waiting:
-                self.database.give_way()
-        return results
 
     def heads(self, listing: Listing) -> list[Head]:
         found = self._newest(listing, listing.before)
@@ -132,17 +123,20 @@ class SqliteStore(Erasing):
             return {Key(to_text(owner), to_text(name)): (epoch, version) for owner, name, epoch, version in rows}
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
-        def hide(head: Head) -> bool:
-            with self.database.writing() as connection:
-                view = SqliteView.find(connection, head.key)
-                if view is None or not is_erasable(view.head, head, idle_since):
-                    return False
-                self._drop(connection, view, claimed=True)
-                self.add_tombstones(head.tombstones(final))
-                return True
-
+        waiting, erased = deque(heads), []
         with self._purger.claiming():
-            erased = list(compress(heads, self.in_turns(heads, hide)))
+            while waiting:
+                with self.database.writing() as connection:
+                    while waiting:
+                        head = waiting.popleft()
+                        view = SqliteView.find(connection, head.key)
+                        if view and is_erasable(view.head, head, idle_since):
+                            self._drop(connection, view, claimed=True)
+                            self.add_tombstones(head.tombstones(final))
+                            erased.append(head)
+                        if self.database.has_written_enough():
+                            break
+                self.database.give_way()
             self.recover(None)
         return erased
 
@@ -226,21 +220,34 @@ class SqliteStore(Erasing):
     def is_stale(self) -> bool:
         return self.database.is_replaced()
 
-    def _write(self, connection: apsw.Connection, key: Key, plan: Plan) -> Head | None:
+    def _write(self, connection: apsw.Connection, key: Key, plan: Plan, at_once: bool = False) -> Head | Change | None:
+        """The change that would create a large session is returned and not applied, unless `at_once`."""
         view = SqliteView.find(connection, key)
         before = view.head if view else None
         change = plan(view)
         if change is None:
             return before
+        if view is None and not at_once and writing.is_large(change):
+            return change
         head = change.applied_to(key, before)
-        log, serial, last_record = connection.execute(_NUMBERS, (view and view.log,)).get
-        if view:
-            self._update_log(connection, view, head, change, serial)
-        else:
-            self._create_log(connection, head, change, log, serial)
-        self._put_records(connection, log, before.version if before else 0, change, last_record)
+        log = writing.apply(connection, view, head, change)
         if change.purge:
             self._purger.order(connection, log)
+        return head
+
+    def _create_large(self, key: Key, plan: Plan, change: Change) -> Head | None:
+        head: Head | Change | None = None
+        with self.database.writing() as connection:
+            draft = writing.start_draft(connection)
+        try:
+            head = writing.create_from_draft(self.database, draft, key, change)
+        finally:
+            if head is None:
+                self._purger.give_up(draft)
+        if head is None:
+            with self.database.writing() as connection:
+                head = self._write(connection, key, plan, at_once=True)
+        assert not isinstance(head, Change)
         return head
 
     def _drop(self, connection: apsw.Connection, view: SqliteView, claimed: bool) -> None:
@@ -248,50 +255,6 @@ class SqliteStore(Erasing):
         changes.before_deleting(connection)
         connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
         self._purger.order(connection, view.log, claimed)
-
-    @staticmethod
-    def _create_log(connection: apsw.Connection, head: Head, change: Change, log: int, serial: int) -> None:
-        tombstones = connection.execute("SELECT * FROM tombstones WHERE project = ? AND session = ?", head.key.digests)
-        change.check_against(head.key, [Tombstone(*row) for row in tombstones])
-        numbers = (head.epoch, head.version, head.updated_at, head.updated_at >> TICK_BITS)
-        connection.execute(
-            "INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-            (log, *map(to_bytes, head.key), head.info.source, *numbers, head.info.encode(), serial),
-        )
-
-    @staticmethod
-    def _update_log(
-        connection: apsw.Connection, view: SqliteView, head: Head, change: Change, serial: int | None
-    ) -> None:
-        connection.execute(
-            "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, info) WHERE id = ?",
-            (head.version, head.updated_at, change.info.encode() if change.info else None, view.log),
-        )
-        if (tick := head.updated_at >> TICK_BITS) != view.head.updated_at >> TICK_BITS:
-            connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
-        if serial:
-            connection.execute("UPDATE logs SET serial = ? WHERE id = ?", (serial, view.log))
-
-    @staticmethod
-    def _put_records(connection: apsw.Connection, log: int, version: int, change: Change, last_record: int) -> None:
-        insert = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        for number, record in enumerate(change.records, 1):
-            # A replacement gets a new id too, which is how the index comes to see it.
-            record_id, seq = last_record + number, version + number
-            place = (log, to_bytes(record.stream), slot_column(record.slot))
-            content = (record.marks, checksum_of(record.body), record.body)
-            if record.body:
-                connection.execute(insert, (record_id, *place, seq, *content))
-                if connection.changes():
-                    continue
-            else:
-                connection.execute(f"UPDATE counters SET record = {changes.LAST_RECORD}")
-            query = "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING seq"
-            if (old_seq := connection.execute(query, place).get) is not None and isinstance(record.slot, int):
-                connection.execute("UPDATE logs SET rewrites = rewrites + 1 WHERE id = ?", (log,))
-                seq = old_seq
-            if record.body:
-                connection.execute(insert, (record_id, *place, seq, *content))
 
     def _verify(self, project: str | None) -> list[str]:
         problems = []
@@ -312,6 +275,13 @@ class SqliteStore(Erasing):
         except DamagedError as error:
             problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
         return list(dict.fromkeys(problems))
+
+
+def _or_erased(write: Callable[..., _Result], *arguments: Any) -> _Result | ErasedError:
+    try:
+        return write(*arguments)
+    except ErasedError as error:
+        return error
 
 
 def _scope(project: str | None) -> tuple[str, tuple[bytes, ...]]:
