@@ -13,7 +13,6 @@ import pytest
 from strands_pond import Pond
 from strands_pond.clients import usual_places
 
-from ..support.stores import bytes_under
 from .opencode_databases import create, sample_export
 from .opencode_samples import (
     TOKENS,
@@ -132,7 +131,7 @@ def test_a_forks_copy_is_inherited(pond, take, prompt, reply, order):
 
     assert pond.session("ses_b").parent == "ses_a"
     assert [message.inherited for message in pond.history("ses_b")] == [True, True, False, False]
-    assert {hit.session_id for hit in pond.search("mallards")} == {"ses_a"}
+    assert {hit.session_id for hit in pond.search("three")} == {"ses_a"}
     assert output_tokens(pond) == 10
 
 
@@ -150,7 +149,7 @@ def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, tak
     take(parent, fork, into=pond)
 
     assert said_in(pond, "ses_b") == ["And geese?", "Two"]
-    assert b"allards" not in bytes_under(Path(sqlite_store.url).parent)
+    assert b"allards" not in sqlite_store.raw()
 
 
 def test_what_opencode_1_adds_to_a_prompt_is_carried_unless_it_is_an_instruction(pond, take):
@@ -238,6 +237,18 @@ def test_an_upgraded_session_is_the_same_session(pond, take, order):
     assert carried(pond, "ses_a") == ["One", "1", "Two"]
 
 
+@pytest.mark.parametrize("upgraded_first", [False, True])
+def test_an_upgrade_keeps_no_copy_of_what_was_redacted(sqlite_store, take, upgraded_first):
+    pond = sqlite_store.open()
+    upgraded = session("a", prompt_2(1, "The key is hunter2"), reply_2(2, "Noted"), prompt_2(3, "Two"))
+    take(session("a", prompt_1(1, "The key is hunter2"), reply_1(2, "Noted")), *[upgraded][:upgraded_first], into=pond)
+    pond.redact("ses_a", "0")
+    take(upgraded, into=pond)
+
+    assert carried(pond, "ses_a") == ["[redacted]", "Noted", "Two"]
+    assert b"hunter2" not in sqlite_store.raw()
+
+
 def test_an_upgrade_alone_adds_nothing(take):
     assert take(session("a", prompt_1(1, "One")), session("a", prompt_2(1, "One"))).records == 0
 
@@ -280,6 +291,18 @@ def test_the_old_folders_are_found_and_read_as_their_export(pond, home):
     assert usual_places() == [storage]
     assert pond.import_path(storage).problems == []
     assert exported(pond, export["info"]["id"]) == export
+
+
+def test_the_oldest_folders_are_one_for_each_project(pond, home):
+    export = session("a", prompt_1(1, "One"), reply_1(2, "1", path={"cwd": "/work"}))
+    del export["info"]["directory"]
+    storage = write_storage(home / ".local" / "share" / "opencode" / "project" / "work" / "storage", export)
+    for old, new in {"session/global": "info", "message": "message", "part": "part/ses_a"}.items():
+        os.renames(storage / old, storage / "session" / new)
+
+    assert usual_places() == [storage]
+    assert pond.import_path(storage).problems == []
+    assert (said_in(pond, "ses_a"), pond.session("ses_a").cwd) == (["One", "1"], "/work")
 
 
 def test_old_folders_that_have_not_changed_are_not_read(pond, tmp_path):

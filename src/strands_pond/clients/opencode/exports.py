@@ -36,7 +36,7 @@ def import_file(job: Job, path: Path) -> bool:
 def import_export(job: Job, path: Path, export: Json, stamp: Stamp | None) -> None:
     """`stamp` is None if some of the session could not be read."""
     session, given = export["info"], export["messages"]
-    cwd = folder_of(session)
+    cwd = folder_of(session) or _first_folder(given)
     key = job.key(SOURCE, project_key(cwd or str(path.parent)), check_id(session.get("id"), "session id"))
     born = micros(obj(session, "time"), "created")
     new = forks.with_family(Info(SOURCE, born or clock.now(), cwd=cwd), session, map(as_object, given))
@@ -61,6 +61,12 @@ def import_export(job: Job, path: Path, export: Json, stamp: Stamp | None) -> No
 
 def _is_export(document: Any) -> bool:
     return bool(text(obj(as_object(document), "info"), "id")) and isinstance(document.get("messages"), list)
+
+
+def _first_folder(messages: list[Any]) -> str | None:
+    """The oldest releases name the folder only in each reply."""
+    folders = (text(obj(obj(as_object(message), "info"), "path"), "cwd") for message in messages)
+    return next(filter(None, folders), None)
 
 
 def _age(session: Json) -> tuple[int, bool]:

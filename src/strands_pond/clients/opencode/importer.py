@@ -18,7 +18,9 @@ class OpencodeImporter(Importer):
     def usual_places() -> list[Path]:
         folder = installed.data_folder()
         # Later releases keep other things in `storage`.
-        old = [folder / "storage"] if (folder / "storage" / "message").is_dir() else []
+        old = [
+            path.parent for path in (*sorted(folder.glob("project/*/storage/session")), *folder.glob("storage/message"))
+        ]
         return [*old, *sorted({*folder.glob("opencode*.db"), installed.database()})]
 
     def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
@@ -33,8 +35,8 @@ class OpencodeImporter(Importer):
         if path.suffix in _DATABASE_SUFFIXES and (is_named or path.name.startswith("opencode")):
             import_database(self.job, path)
             return True
-        may_be_export = path.suffix == ".json" or (is_named and not path.name.endswith(lines.SUFFIXES))
-        if storage.is_session_file(path) and (path.parents[2] / "message").is_dir():
+        if storage.is_session_file(path):
             storage.import_session(self.job, path)
             return True
+        may_be_export = path.suffix == ".json" or (is_named and not path.name.endswith(lines.SUFFIXES))
         return may_be_export and import_file(self.job, path)

@@ -15,7 +15,7 @@ def mend(new: Json, replacement: str) -> Json:
         return {**new, "mime": "text/plain", "data": base64.b64encode(codec.to_bytes(replacement)).decode()}
     if new.get("type") == "reasoning":
         # Its signature is in there, and opencode sends no provider unsigned reasoning as if it were signed.
-        return {name: value for name, value in new.items() if name not in ("metadata", "state")}
+        return {name: value for name, value in new.items() if name not in ("metadata", "state", "native")}
     if "attachments" in new:
         # An attachment can only be a file.
         return {**new, "attachments": [file for file in objects(new, "attachments") if file.get("type") != "text"]}

@@ -1,8 +1,14 @@
 """The folder of JSON files that opencode kept before 1.2, read as the exports that it would give.
 
-storage/session/PROJECT/SESSION.json
-storage/message/SESSION/MESSAGE.json
-storage/part/MESSAGE/PART.json
+    storage/session/PROJECT/SESSION.json
+    storage/message/SESSION/MESSAGE.json
+    storage/part/MESSAGE/PART.json
+
+Before 0.6, each project had one of its own:
+
+    storage/session/info/SESSION.json
+    storage/session/message/SESSION/MESSAGE.json
+    storage/session/part/SESSION/MESSAGE/PART.json
 """
 
 import os
@@ -19,15 +25,12 @@ from .exports import import_export
 
 
 def is_session_file(path: Path) -> bool:
-    return path.match("session/*/ses_*.json")
+    return path.match("session/*/ses_*.json") and _folders_of(path)[0].parent.is_dir()
 
 
 def import_session(job: Job, path: Path) -> None:
-    storage = path.parents[2]
-    messages = {
-        message: _files_in(storage / "part" / Path(message).stem)
-        for message in _files_in(storage / "message" / path.stem)
-    }
+    of_messages, of_parts = _folders_of(path)
+    messages = {message: _files_in(of_parts / Path(message).stem) for message in _files_in(of_messages)}
     statuses = [os.stat(file) for message, parts in messages.items() for file in (message, *parts)] + [path.stat()]
     sizes, times = sum(status.st_size for status in statuses), sum(status.st_mtime_ns for status in statuses)
     if job.is_unchanged(stamp := stamp_of(path, len(statuses), sizes, times % 2**53)):
@@ -46,10 +49,17 @@ def import_session(job: Job, path: Path) -> None:
 
 def strays(storage: Path) -> list[Path]:
     """The folders of messages whose session has no file."""
-    sessions = {path.stem for path in storage.glob("session/*/ses_*.json")}
+    sessions = {path.stem for path in (*storage.glob("session/*/ses_*.json"), *storage.glob("info/ses_*.json"))}
     return [
         folder for folder in sorted(storage.glob("message/ses_*")) if folder.name not in sessions and _files_in(folder)
     ]
+
+
+def _folders_of(session: Path) -> tuple[Path, Path]:
+    """The folder of its messages, and the one that has each message's folder of parts."""
+    if session.parent.name == "info":
+        return session.parents[1] / "message" / session.stem, session.parents[1] / "part" / session.stem
+    return session.parents[2] / "message" / session.stem, session.parents[2] / "part"
 
 
 def _files_in(folder: Path) -> list[str]:
