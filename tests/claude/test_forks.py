@@ -1,0 +1,116 @@
+"""Each way in which Claude Code copies a session."""
+
+import pytest
+
+from .transcripts import MODEL, WAYS, Transcript, carried_text, found, origin_for, said, tokens
+
+each_way = pytest.mark.parametrize("way", WAYS)
+
+
+def family(way):
+    """Both go on after the fork, and the same is said in each."""
+    origin = origin_for(way).turn("count the otters").user("go on").call("a").result("a", "seven").assistant("done")
+    fork = origin.fork(way).turn("go on", "voles")
+    return origin.turn("go on", "herons"), fork
+
+
+@each_way
+@pytest.mark.parametrize("order", ["together", "origin first", "fork first"])
+def test_a_fork_is_a_child_whose_copy_is_inherited(pond, tmp_path, way, order):
+    origin, fork = family(way)
+    for session in (fork, origin) if order == "fork first" else (origin, fork):
+        session.write(tmp_path)
+        if order != "together":
+            pond.import_path(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert (pond.session(origin.id).parent, pond.session(fork.id).parent) == (None, origin.id)
+    assert [message.inherited for message in pond.history(fork.id)] == [True] * 6 + [False] * 2
+    assert (found(pond, "otters"), found(pond, "voles")) == ([origin.id], [fork.id])
+    assert tokens(pond) == {MODEL: (50, 25)}
+    assert carried_text(pond, fork) == ["count the otters", "noted", "go on", "seven", "done", "go on", "voles"]
+
+
+@each_way
+def test_forks_of_forks_count_once_even_if_the_first_session_is_missing(pond, tmp_path, way):
+    origin, fork = family(way)
+    for session in (fork, origin.fork(way, "sibling", 40).turn("ducks"), fork.fork(way, "child", 50).turn("geese")):
+        session.write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert len(found(pond, "otters")) == len(found(pond, "voles")) == 1
+    assert tokens(pond) == {MODEL: (70, 35)}
+
+
+def test_a_fork_after_a_compaction_is_still_a_child(pond, tmp_path):
+    origin = Transcript().turn("count the otters").compact("They counted.").turn("and the voles")
+    fork = origin.fork("printed").turn("and the herons")
+    origin.write(tmp_path), fork.write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert (pond.session(fork.id).parent, found(pond, "voles")) == (origin.id, [origin.id])
+
+
+def test_sessions_that_only_number_their_entries_alike_are_strangers(pond, tmp_path):
+    for name in ("otters", "voles"):
+        session = Transcript(name).user(f"count the {name}", uuid="u0")
+        session.leaf = "u0"
+        session.assistant("noted", "msg_1").write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert [session.parent for session in pond.sessions()] == [None, None]
+    assert tokens(pond) == {MODEL: (20, 10)}
+
+
+@each_way
+def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, pond, tmp_path, way):
+    origin = origin_for(way).turn("count the otters", "seven otters").user("more otters, said before an interrupt")
+    pond.import_path(origin.write(tmp_path))
+    pond.erase(origin.id)
+    fork = origin.fork(way).note("custom-title", customTitle="count the otters (fork)").turn("and the voles")
+    fork.note("api-request-blob", message={"content": "count the otters"}).note("last-prompt", lastPrompt="otters")
+
+    for later in ([], ["and the herons", "noted"]):
+        (fork.turn(*later) if later else fork).write(tmp_path)
+        assert not pond.import_path(tmp_path / "projects").problems
+        assert said(pond, fork) == ["and the voles", "noted", *later]
+        assert b"otters" not in sqlite_store.raw()
+    assert carried_text(pond, fork) == said(pond, fork)
+
+
+@pytest.mark.parametrize("way", ["marked", "marked and printed", "printed", "version 1"])
+def test_a_forks_own_turn_is_kept_though_the_erased_session_went_on_for_longer(pond, tmp_path, way):
+    origin = origin_for(way).turn("count the otters")
+    fork = origin.fork(way, minute=0.1).turn("and the voles")
+    for _ in range(20):
+        origin.turn("more otters")
+    pond.import_path(origin.write(tmp_path))
+    pond.erase(origin.id)
+    pond.import_path(fork.write(tmp_path))
+
+    assert said(pond, fork) == ["and the voles", "noted"]
+
+
+@each_way
+def test_erasing_a_fork_takes_nothing_from_its_origin(pond, tmp_path, way):
+    origin, fork = family(way)
+    origin.write(tmp_path), fork.write(tmp_path)
+    pond.import_path(tmp_path)
+    before = said(pond, origin)
+    pond.erase(fork.id)
+    origin.user("and the ducks", timestamp="2026-06-01T10:01:00.000Z").write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert said(pond, origin) == [*before, "and the ducks"]
+    assert found(pond, "voles") == []
+
+
+def test_a_summary_names_the_erased_session_that_it_was_made_in(pond, tmp_path):
+    origin = Transcript().turn("count the otters")
+    pond.import_path(path := origin.write(tmp_path))
+    pond.erase(origin.id)
+    origin.compact(f"They counted otters. For details, read the full transcript at: {path}")
+    fork = origin.fork("printed").turn("and the voles")
+    pond.import_path(fork.write(tmp_path))
+
+    assert carried_text(pond, fork) == ["and the voles", "noted"]
