@@ -66,7 +66,8 @@ def without_echo(line: Line) -> Line | None:
 
 
 def _outline(entry: Json, session_id: str) -> _Outline:
-    is_linked, is_marked = forks.is_linked(entry), bool(forks.copied_from(entry, session_id))
+    is_linked = forks.is_linked(entry)
+    is_marked = bool(forks.copied_from(entry, session_id) or forks.summarised_in(entry, session_id))
     return _Outline(
         uuid=entry["uuid"] if is_linked else "",
         at=micros(entry, "timestamp"),

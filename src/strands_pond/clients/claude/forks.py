@@ -23,7 +23,7 @@ from .entries import response_id
 _Item = TypeVar("_Item")
 
 _RANDOM_ID_LENGTH = 16
-_MARKS = frozenset({"forkedFrom", "requestSessionId", "isCompactSummary"})
+_MARKS = frozenset({"forkedFrom", "requestSessionId"})
 _TRANSCRIPT_POINTER = re.compile(rf"read the full transcript at: .{{0,4096}}?({UUID.pattern})\.jsonl")
 """A summary ends with the path of the transcript in which it was made."""
 
@@ -46,7 +46,8 @@ def identified(transcript: Iterable[tuple[_Item, Json]]) -> Iterator[tuple[_Item
 
 def with_family(info: Info, session_id: str, entries: list[Json]) -> Info:
     """The session's info, with what these entries say of its relatives."""
-    roots = list(dict.fromkeys([*info.roots, *_roots_in(entries)]))
+    ancestors = filter(None, (summarised_in(entry, session_id) for entry in entries if "isCompactSummary" in entry))
+    roots = list(dict.fromkeys([*info.roots, *_roots_in(entries), *ancestors]))
     return info.but(origin=origin_in(entries, session_id) or info.origin, roots=roots or ())
 
 
@@ -80,14 +81,18 @@ def copied_from(entry: Json, session_id: str) -> str:
     """The other session that the entry names as its own, if it does."""
     if _MARKS.isdisjoint(entry) and entry.get("sessionId") == session_id:
         return ""
-    pointer = _TRANSCRIPT_POINTER.search(_gist(entry)) if entry.get("isCompactSummary") else None
     names = (
         text(obj(entry, "forkedFrom"), "sessionId"),
         text(entry, "requestSessionId"),
         text(entry, "sessionId"),
-        pointer[1] if pointer else "",
     )
     return next((name for name in names if name and name != session_id), "") if is_linked(entry) else ""
+
+
+def summarised_in(entry: Json, session_id: str) -> str:
+    """The other session in which the entry was made, if it is a summary. That may be any ancestor."""
+    pointer = _TRANSCRIPT_POINTER.search(_gist(entry)) if entry.get("isCompactSummary") else None
+    return pointer[1] if pointer and pointer[1] != session_id else ""
 
 
 def opened_at(entries: Iterable[Json]) -> int:

@@ -28,7 +28,7 @@ def described(view: View) -> Info:
     info, key = view.head.info, view.head.key
     records = stream_forwards(view, MAIN)
     while entries := [object_in(record) for record in islice(records, _PAGE)]:
-        info = _noted(info, key.session_id, "", view, entries)
+        info = _noted(info, key.session_id, key.project, view, entries)
     # A branch has its source's entries, but was given a folder of its own.
     cwd = view.head.info.cwd if info.parent and not info.parent_inferred else None
     return info.but(title=view.head.info.title or info.title, cwd=cwd or info.cwd)
