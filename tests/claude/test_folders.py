@@ -140,7 +140,7 @@ def test_a_subagent_that_is_forked_does_not_repeat_its_parent(pond, tmp_path):
     session.result("a", "voles").assistant("done").write(tmp_path)
     pond.import_path(tmp_path)
 
-    assert [(found.id, found.cwd) for found in pond.sessions()] == [(session.id, CWD)]
+    assert [(listed.project, listed.cwd) for listed in pond.sessions()] == [(PROJECT, CWD)]
     assert pond.sql("SELECT count(*) AS calls FROM parts WHERE type = 'tool_call'") == [{"calls": 1}]
     assert tokens(pond) == {MODEL: (30, 15)}
 

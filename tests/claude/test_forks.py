@@ -2,7 +2,7 @@
 
 import pytest
 
-from .transcripts import MODEL, WAYS, Transcript, carried_text, found, origin_for, said, tokens
+from .transcripts import MODEL, WAYS, Transcript, carried_text, found, origin_for, said, session_id, tokens
 
 each_way = pytest.mark.parametrize("way", WAYS)
 
@@ -114,3 +114,15 @@ def test_a_summary_names_the_erased_session_that_it_was_made_in(pond, tmp_path):
     pond.import_path(fork.write(tmp_path))
 
     assert carried_text(pond, fork) == ["and the voles", "noted"]
+
+
+def test_an_erased_session_stays_away_when_its_files_are_given_another_id(sqlite_store, pond, tmp_path):
+    origin = Transcript().note("queue-operation", content="count the otters").turn("count the otters")
+    origin.subagent("a1").turn("find the otters").write(tmp_path)
+    pond.import_path(path := origin.write(tmp_path))
+    pond.erase(origin.id)
+    for old in (path, path.with_suffix("")):
+        old.rename(old.with_stem(session_id("renamed")))
+
+    assert not pond.import_path(tmp_path / "projects").problems
+    assert b"otters" not in sqlite_store.raw()

@@ -36,16 +36,18 @@ def test_the_next_import_corrects_it(tmp_path, has_files):
     origin, fork = write_transcripts(tmp_path / "home")
     if not has_files:
         shutil.rmtree(tmp_path / "home" / "projects")
+    Transcript("new", minute=60).turn("a new start").write(tmp_path / "home")
 
     with Pond(shutil.copy(SAMPLE, tmp_path)) as pond:
         assert not pond.import_path(tmp_path / "home").problems
 
         assert [(session.title, session.parent, session.cwd) for session in pond.sessions()] == [
+            ("a new start", None, "/home/dev/garden"),
             ("Voles", origin.id, "/home/dev/garden"),
             ("/fix the walrus", None, "/home/dev/side"),
         ]
         assert said(pond, origin) == ["/fix the walrus", "fixed", "and the herons", "noted"]
-        assert tokens(pond) == {MODEL: (50, 25), "big-model": (5000, 400)}
+        assert tokens(pond) == {MODEL: (60, 30), "big-model": (5000, 400)}
         assert (found(pond, "walrus"), found(pond, "geese")) == ([origin.id], [])
         assert found(pond, "needle", tools=True) == [origin.id] * has_files
         assert carried_text(pond, fork)[:2] == ["/fix the walrus", "Repair it"]

@@ -42,10 +42,16 @@ def without_copy(
     left_out = {number for number in range(end) if lines[number].uuid and number not in held}
     # A fork is at first named after its origin's title, or first prompt.
     titles = {line.title for line in lines[: _first_response(lines, end)] if line.title}
+
+    def is_inherited(entry: Json) -> bool:
+        """A copy of the whole file, as a branch is, also has the other session's bookkeeping."""
+        is_foreign = text(entry, "sessionId") not in ("", session_id) and not forks.is_linked(entry)
+        return is_foreign or _title(entry) in titles
+
     for number, line in enumerate(read()):
         if not left_out:
             yield line
-        elif number not in left_out and _title(line.entry) not in titles and (kept := without_echo(line)):
+        elif number not in left_out and not is_inherited(line.entry) and (kept := without_echo(line)):
             yield kept
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...errors import InvalidInputError
 from ...log import MAIN, Info, Key, codec
 from ...log.limits import check_id
-from ..importer import Importer
+from ..importer import Importer, Job
 from ..shared.fields import as_object, text
 from ..shared.ids import UUID
 from ..shared.lines import Line, read_lines, read_whole
@@ -25,6 +25,11 @@ _SIDE_FILES = (layout.SIDECAR, "sessions-index.json", "custom-title.json")
 class ClaudeImporter(Importer):
     reads = "a Claude Code transcript"
 
+    def __init__(self, job: Job, given: Path) -> None:
+        super().__init__(job, given)
+        self._transcripts: dict[str, Path] = {}
+        """Each session's main transcript. A subagent that ran in another folder is filed under that one."""
+
     @staticmethod
     def usual_places() -> list[Path]:
         return [layout.projects_folder()]
@@ -34,6 +39,9 @@ class ClaudeImporter(Importer):
         return [path.with_suffix("") / part for part in parts]
 
     def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
+        for name in files:
+            if UUID.fullmatch(stem := name.removesuffix(".jsonl")) and stem != name:
+                self._transcripts.setdefault(stem, folder / name)
         if folder.name != layout.SPILLS or not UUID.fullmatch(folder.parent.name):
             return []
         subfolders.clear()
@@ -42,6 +50,7 @@ class ClaudeImporter(Importer):
 
     def take(self, path: Path) -> bool:
         if path.name == layout.SPILLS and path.is_dir():
+            self._take_main(path.parent.name)
             import_spills(self.job, path)
             return True
         if path.name.endswith(layout.SIDE_CALLS) and layout.session_folder(path, layout.SUBAGENTS):
@@ -57,6 +66,8 @@ class ClaudeImporter(Importer):
         if not _is_transcript(file):
             return False
         folder, session_id, stream = _place(file)
+        if stream != MAIN:
+            self._take_main(session_id)
         is_in_place = folder.parent.name == "projects" or is_folder_key(folder.name)
         project = folder.name if is_in_place else project_key(_first(file, "cwd") or str(folder))
         key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {file.path}"))
@@ -64,13 +75,18 @@ class ClaudeImporter(Importer):
         info = Info(SOURCE, 0, subagent=stream != MAIN)
         if stream == MAIN:
             self._leave_out_erased(file, key)
-        elif subagents.sees_the_conversation(stream) and self.job.erased_relatives(key, info):
+        elif _may_be_a_copy(file, session_id, stream) and self.job.erased_relatives(key, info):
             file.lines = iter(())
         else:
             file.lines = chain(file.lines, _metadata(file))
         finish = partial(noting.finished, session_id, folder.name)
         import_lines(self.job, file, key, stream, info, finish, "uuid")
         return True
+
+    def _take_main(self, session_id: str) -> None:
+        """It goes first, since it decides the session's project and age."""
+        if main := self._transcripts.get(session_id):
+            self.job.take(main)
 
     def _leave_out_erased(self, file: LineFile, key: Key) -> None:
         family = forks.with_family(Info(SOURCE, 0), key.session_id, file.first_run())
@@ -100,6 +116,10 @@ def _place(file: LineFile) -> tuple[Path, str, str]:
     is_subagent = file.opening[0].entry.get("isSidechain") is True or path.stem.startswith("agent-")
     stream = f"{layout.SUBAGENTS}/{path.stem}" if is_subagent else MAIN
     return path.parent, _first(file, "sessionId") or path.stem, stream
+
+
+def _may_be_a_copy(subagent: LineFile, session_id: str, stream: str) -> bool:
+    return subagents.sees_the_conversation(stream) or _first(subagent, "sessionId") not in ("", session_id)
 
 
 def _first(file: LineFile, field: str) -> str:
