@@ -11,7 +11,7 @@ import pytest
 from strands_pond import Pond
 
 from ..importing.samples import jsonl
-from .rollouts import Rollout, at, carried, id_at, output_tokens, said, say, turn
+from .rollouts import Rollout, at, carried, event, id_at, output_tokens, said, say, turn
 from .test_edits import LIVE, ROLLED_BACK, edited_twice, rolled_back
 
 SAMPLE = Path(__file__).parent.parent / "data" / "imported" / "codex-revision-0.db"
@@ -28,6 +28,7 @@ def write_rollouts(codex, import_now=lambda: None):
     old.path.with_name(f"rollout-2026-06-01T10-13-00-{BARE}.jsonl").write_bytes(jsonl(bare))
     import_now()
     old.migrate(ROLLED_BACK)
+    old.append(13, [*turn("pick", "picked", 8, 15), *[event("warning")] * 5])
     Rollout(codex, 14, turn("rake", "raked", 800, 807), after=(old, len(old.lines)), forked_from_id=MIGRATED)
     import_now()
 
@@ -47,12 +48,12 @@ def test_the_next_import_corrects_it(codex, tmp_path, has_files):
             COPY: MIGRATED,
             MIGRATED_FORK: MIGRATED,
         }
-        assert output_tokens(pond) == {"big": 31 + 7 + 100 + 200 + 400 + 800}
+        assert output_tokens(pond) == {"big": 31 + 15 + 100 + 200 + 400 + 800}
         assert (pond.session(BARE).title, pond.session(SUBAGENT).parent) == ("count", MIGRATED)
-        assert said(pond, MIGRATED)[::2] == ["plant", "burn", "water"]
-        assert (carried(pond, EDITED), carried(pond, MIGRATED)) == (LIVE, LIVE[:4])
+        assert said(pond, MIGRATED)[::2] == ["plant", "burn", "water", "pick"]
+        assert (carried(pond, EDITED), carried(pond, MIGRATED)) == (LIVE, LIVE)
         assert (pond.resume(EDITED, "codex", folder=tmp_path / "fresh").session_id == EDITED) == has_files
         if has_files:
             assert carried(pond, FORK)[::2] == ["plant", "water", "flood", "drain"]
-            assert said(pond, MIGRATED_FORK) == [*LIVE[:4], "rake", "raked"]
+            assert said(pond, MIGRATED_FORK) == [*LIVE, "rake", "raked"]
         assert pond.import_path(codex).records == 0

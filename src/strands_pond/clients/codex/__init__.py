@@ -12,7 +12,7 @@ from .copies import copies, identified
 from .headers import OPENING_LINES, described
 from .items import UNSENT
 from .lines import SOURCE, line_in
-from .messages import Reader, read_line
+from .messages import Reader, read
 from .migration import unmarked_repeats
 from .resumer import CodexResumer
 from .server import CodexOnServer
@@ -31,7 +31,7 @@ class Codex(Client):
         return CodexImporter
 
     def read(self, record: Record) -> Message | None:
-        return read_line(line_in(record)) if isinstance(record.slot, int) else None
+        return read(record)
 
     def reader(self, view: View) -> Callable[[Record], Message | None]:
         return Reader(view)

@@ -1,6 +1,8 @@
 """The kinds of line that hold no conversation of their own. Any other that is not read is reported as unknown."""
 
-from .lines import EVENT, ITEM, META, Line
+import re
+
+from .lines import EVENT, ITEM, META
 
 _LINES = f"""
     {META} compacted dynamic_tools_updated id_allocation inter_agent_communication_metadata security_risk_score state
@@ -22,7 +24,14 @@ _EVENTS = """
 
 _TYPES = {ITEM: frozenset(_ITEMS.split()), EVENT: frozenset(_EVENTS.split())}
 _KINDS = frozenset(_LINES.split())
+_OPENING = re.compile(rb'\{"timestamp":"[^"]*",(?:"ordinal":\d+,)?"type":"(\w+)","payload":\{(?:"type":"(\w+)")?')
 
 
-def is_bookkeeping(line: Line) -> bool:
-    return line.kind in _KINDS or line.type in _TYPES.get(line.kind, ())
+def is_bookkeeping(kind: str, subtype: str) -> bool:
+    return kind in _KINDS or subtype in _TYPES.get(kind, ())
+
+
+def opens_as_bookkeeping(body: bytes) -> bool:
+    """Most lines are, and most bytes. As Codex writes them, that shows without parsing them."""
+    opening = _OPENING.match(body)
+    return opening is not None and is_bookkeeping(opening[1].decode(), (opening[2] or b"").decode())

@@ -98,6 +98,7 @@ class CodexImporter(Importer):
         with self.job.read(key) as view:
             if view and (last := view.get(BASE, header.start - 1)) and line_in(last).ordinal == last.slot:
                 return info, []
+            stored_end = view.end(BASE) if view else 0
         for thread_id in dict.fromkeys([owner_id, info.origin or ""]):
             self._take_thread(file.path, thread_id)
         self.job.flush()
@@ -112,7 +113,9 @@ class CodexImporter(Importer):
             file.problems.append(
                 f"{file.path}:1: this is a fork of {info.origin}, which {lack}. Import that, then this."
             )
-        return info, shared
+        # The first version gave a fork both versions of a migrated parent.
+        surplus = range(header.start, stored_end) if len(shared) == header.start else ()
+        return info, [*shared, *(Record(BASE, position, REMOVED) for position in surplus)]
 
     def _check_base(self, file: LineFile, key: Key, header: Line) -> None:
         """Without the rollout that an edit went on from, it is not known which earlier turns still count."""

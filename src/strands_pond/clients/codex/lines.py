@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from ...log import Record
-from ..shared.fields import Json, count, obj, object_in, text
+from ...log import Record, codec
+from ..shared.fields import Json, as_object, count, obj, text
 
 SOURCE = "codex-cli"
 
@@ -19,15 +19,10 @@ class Line(Struct, gc=False):
     timestamp: str = ""
     ordinal: int | None = None
     """Its number in the thread's history. Only a paginated rollout has them."""
-
-    @property
-    def type(self) -> str:
-        """What kind of item or event it is."""
-        return text(self.payload, "type")
-
-    @property
-    def event(self) -> str:
-        return self.type if self.kind == EVENT else ""
+    type: str = ""
+    """What kind of item or event it is."""
+    event: str = ""
+    """Its type, if it is an event."""
 
     @property
     def is_bare(self) -> bool:
@@ -50,14 +45,19 @@ class Line(Struct, gc=False):
 
 
 def line_in(record: Record) -> Line:
-    return parse(object_in(record))
+    return parse_body(record.body)
+
+
+def parse_body(body: bytes) -> Line:
+    return parse(as_object(codec.decode(body)))
 
 
 def parse(entry: Json) -> Line:
     kind, timestamp = text(entry, "type"), text(entry, "timestamp")
     if "payload" in entry or (kind and timestamp):
-        ordinal = entry.get("ordinal")
-        return Line(kind, obj(entry, "payload"), entry, timestamp, ordinal if isinstance(ordinal, int) else None)
+        payload, ordinal = obj(entry, "payload"), entry.get("ordinal")
+        number, subtype = ordinal if isinstance(ordinal, int) else None, text(payload, "type")
+        return Line(kind, payload, entry, timestamp, number, subtype, subtype if kind == EVENT else "")
     if kind:
-        return Line(ITEM, entry, entry)
+        return Line(ITEM, entry, entry, type=kind)
     return Line(META if timestamp and "id" in entry else text(entry, "record_type"), entry, entry, timestamp)

@@ -1,21 +1,29 @@
 """What each line says: by itself, and in the light of those before it."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from ...log import Record, View, clock, stream_backwards, stream_forwards
 from ...model import Message, Part, Usage
 from ..shared.fields import obj, text
-from .bookkeeping import is_bookkeeping
+from .bookkeeping import is_bookkeeping, opens_as_bookkeeping
 from .failures import Failures
 from .items import read_item
-from .lines import EVENT, ITEM, Line, line_in
+from .lines import EVENT, ITEM, Line, line_in, parse_body
 from .usage import Meter, reports_usage
+
+_RECENT_LINES = 128
+
+
+def read(record: Record) -> Message | None:
+    is_line = isinstance(record.slot, int)
+    return read_line(line_in(record)) if is_line and not opens_as_bookkeeping(record.body) else None
 
 
 def read_line(line: Line) -> Message | None:
-    if is_bookkeeping(line):
+    if is_bookkeeping(line.kind, line.type):
         return None
     if line.kind == "inter_agent_communication":
         message: Message | None = Message("tool", [Part("text", text(line.payload, "content"))])
@@ -47,11 +55,12 @@ class Reader:
         self._stream, self._turn = "", range(0)
         self._bills: dict[int, _Bill] = {}
         self._failed: set[int] = set()
+        self._parsed = lru_cache(_RECENT_LINES)(parse_body)
 
     def __call__(self, record: Record) -> Message | None:
         if not isinstance(record.slot, int):
             return None
-        line = line_in(record)
+        line = self._parsed(record.body)
         if reports_usage(line):
             self._study_turn(record)
             if not (bill := self._bills.get(record.slot)):
@@ -87,9 +96,9 @@ class Reader:
         """The lines from the last running total ahead of the record's turn, onwards."""
         earlier, has_left_turn = [], False
         for other in stream_backwards(self._view, record.stream, record.position):
-            earlier.append((other.position, line := line_in(other)))
+            earlier.append((other.position, line := self._parsed(other.body)))
             if has_left_turn and line.event == "token_count":
                 break
             has_left_turn |= line.kind == "turn_context"
         later = stream_forwards(self._view, record.stream, record.position)
-        return chain(reversed(earlier), ((other.position, line_in(other)) for other in later))
+        return chain(reversed(earlier), ((other.position, self._parsed(other.body)) for other in later))

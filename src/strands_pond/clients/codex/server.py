@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ...log import MAIN, Record, codec
 from ..server import Imported, ServerLayout
-from ..shared.fields import as_object, text
-from .lines import META, Line, line_in, parse
+from ..shared.fields import text
+from .lines import META, Line, line_in, parse_body
 from .threads import Thread
 
 _TURNS = (
@@ -39,13 +39,13 @@ class CodexOnServer(ServerLayout):
 
     def records(self, imported: Imported, session_id: str, forks_left: int = _DEEPEST_FORK) -> list[Record]:
         header = imported.options(session_id, "source.raw_record").get(session_id)
-        rows = [_Row(0, header, _parse(header))] if header else []
+        rows = [_Row(0, header, parse_body(header))] if header else []
         for raw in imported.raw_records(session_id):
             if raw.session_id == session_id and (number := _LINE_NUMBER.search(raw.message_id)):
-                rows.append(_Row(int(number[1]) - 1, raw.body, _parse(raw.body)))
+                rows.append(_Row(int(number[1]) - 1, raw.body, parse_body(raw.body)))
         own = list(_by_file(session_id, sorted(rows, key=attrgetter("index_in_file"))))
 
-        first = _parse(header or b"{}")
+        first = parse_body(header or b"{}")
         if first.base_id in ("", session_id) or not forks_left:
             return own
         parent_id = text(first.payload, "forked_from_id") or first.base_id
@@ -84,7 +84,3 @@ def _lost_header(session_id: str, first: _Row) -> bytes:
     at = first.line.timestamp
     meta = {"id": session_id, "timestamp": at, "history_base": {"end_ordinal_exclusive": first.start}}
     return codec.encode({"timestamp": at, "ordinal": first.start, "type": META, "payload": meta})
-
-
-def _parse(body: bytes) -> Line:
-    return parse(as_object(codec.decode(body)))
