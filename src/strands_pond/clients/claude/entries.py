@@ -99,23 +99,19 @@ def _injected(parts: list[Part]) -> list[Part]:
 def _usage(reported: Json, response: str) -> Usage | None:
     if not reported:
         return None
+    usage = _add(Usage(response_id=response), reported)
     # The totals leave out the steps in which an advisor was consulted, or the API compacted the conversation.
-    own, advisors = [reported], dict[str, list[Json]]()
     for step in objects(reported, "iterations"):
         if step.get("type") == "advisor_message":
-            advisors.setdefault(text(step, "model") or "advisor", []).append(step)
+            _add(usage.others.setdefault(text(step, "model") or "advisor", Usage()), step)
         elif step.get("type") == "compaction":
-            own.append(step)
-    usage = _sum(own)
-    usage.response_id, usage.others = response, {model: _sum(steps) for model, steps in advisors.items()}
+            _add(usage, step)
     return usage
 
 
-def _sum(steps: list[Json]) -> Usage:
-    total = Usage()
-    for step in steps:
-        total.input_tokens += count(step, "input_tokens")
-        total.output_tokens += count(step, "output_tokens")
-        total.cache_read_tokens += count(step, "cache_read_input_tokens")
-        total.cache_write_tokens += count(step, "cache_creation_input_tokens")
-    return total
+def _add(usage: Usage, step: Json) -> Usage:
+    usage.input_tokens += count(step, "input_tokens")
+    usage.output_tokens += count(step, "output_tokens")
+    usage.cache_read_tokens += count(step, "cache_read_input_tokens")
+    usage.cache_write_tokens += count(step, "cache_creation_input_tokens")
+    return usage
