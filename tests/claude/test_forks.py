@@ -67,7 +67,8 @@ def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, pon
     origin = origin_for(way).turn("count the otters", "seven otters").user("more otters, said before an interrupt")
     pond.import_path(origin.write(tmp_path))
     pond.erase(origin.id)
-    fork = origin.fork(way).note("custom-title", customTitle="count the otters (fork)").turn("and the voles")
+    fork = origin.fork(way).turn("and the voles")
+    fork.entries.insert(0, {"type": "custom-title", "customTitle": "count the otters (fork)"})
     fork.note("api-request-blob", message={"content": "count the otters"}).note("last-prompt", lastPrompt="otters")
 
     for later in ([], ["and the herons", "noted"]):
@@ -78,7 +79,7 @@ def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, pon
     assert carried_text(pond, fork) == said(pond, fork)
 
 
-@pytest.mark.parametrize("way", ["marked", "marked and printed", "printed", "version 1"])
+@pytest.mark.parametrize("way", ["marked", "marked and printed", "printed", "checkpointed", "version 1"])
 def test_a_forks_own_turn_is_kept_though_the_erased_session_went_on_for_longer(pond, tmp_path, way):
     origin = origin_for(way).turn("count the otters")
     fork = origin.fork(way, minute=0.1).turn("and the voles")
@@ -126,3 +127,12 @@ def test_an_erased_session_stays_away_when_its_files_are_given_another_id(sqlite
 
     assert not pond.import_path(tmp_path / "projects").problems
     assert b"otters" not in sqlite_store.raw()
+
+
+def test_a_forks_checkpoint_tells_it_from_an_origin_that_went_on_for_longer(pond, tmp_path):
+    origin = Transcript().turn("count the otters")
+    fork = origin.fork("checkpointed").turn("and the voles")
+    origin.user("and the herons", timestamp="2026-06-02T10:00:00.000Z").write(tmp_path), fork.write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert (pond.session(origin.id).parent, pond.session(fork.id).parent) == (None, origin.id)

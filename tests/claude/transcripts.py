@@ -28,8 +28,11 @@ class Transcript:
         self._time += timedelta(seconds=1)
         return f"{self._time.isoformat()}.000Z"
 
+    def next_id(self):
+        return session_id(f"{self._seed} {len(self.entries)}")
+
     def add(self, kind, **fields):
-        entry_id = session_id(f"{self._seed} {len(self.entries)}")
+        entry_id = self.next_id()
         linked = {"parentUuid": self.leaf, "type": kind, "uuid": entry_id, "timestamp": self.now()}
         self.entries.append(linked | self.fields | fields)
         self.leaf = entry_id
@@ -117,11 +120,14 @@ class Transcript:
                 copy["message"] = {"role": "user", "content": [{"type": "text", "text": said}]}
             fork.entries.append(copy)
             fork.leaf = copy["uuid"]
+        if way == "checkpointed":
+            fork.entries.insert(0, {"type": "file-history-snapshot"})
+            fork.entries[0]["messageId"] = fork.next_id()
         return fork
 
 
-WAYS = ("branch", "sdk", "marked", "marked and printed", "old ids", "printed", "unmarked", "version 1")
-"""`marked` and `unmarked` are `--fork-session` in a terminal, in a recent release and an older one."""
+WAYS = ("branch", "sdk", "marked", "marked and printed", "old ids", "printed", "checkpointed", "unmarked", "version 1")
+"""The middle ones are `--fork-session`: in several releases, with `--print` or in a terminal."""
 
 
 def origin_for(way):

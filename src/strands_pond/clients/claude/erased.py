@@ -26,6 +26,7 @@ class _Outline(NamedTuple):
     is_marked_response: bool
     is_response: bool
     is_prompt: bool
+    is_opening_prompt: bool
     is_plain_text: bool
     is_version_1: bool
     title: str
@@ -35,7 +36,8 @@ def without_copy(
     read: Callable[[], Iterable[Line]], session_id: str, relatives: ErasedRelatives, stored: Container[str] | None
 ) -> Iterator[Line]:
     """`read` gives the transcript, and is called several times. `stored` has the session's uuids, if it is stored."""
-    lines = [_outline(line.entry, session_id) for line in read()]
+    opening = forks.opening_prompt(line.entry for line in read())
+    lines = [_outline(line.entry, session_id, opening) for line in read()]
     end = _end_of_copy(lines, forks.opened_at(line.entry for line in read()), relatives.last_active, stored)
     identities = forks.identified(enumerate(line.entry for line in read())) if end else ()
     held = {number for number, identity in identities if identity in relatives.still_held}
@@ -71,7 +73,7 @@ def without_echo(line: Line) -> Line | None:
     return Line(entry, codec.encode(entry))
 
 
-def _outline(entry: Json, session_id: str) -> _Outline:
+def _outline(entry: Json, session_id: str, opening: str) -> _Outline:
     is_linked = forks.is_linked(entry)
     is_marked = bool(forks.copied_from(entry, session_id) or forks.summarised_in(entry, session_id))
     return _Outline(
@@ -81,6 +83,7 @@ def _outline(entry: Json, session_id: str) -> _Outline:
         is_marked_response=is_marked and "requestSessionId" in entry,
         is_response=is_linked and bool(response_id(entry)),
         is_prompt=is_linked and is_prompt(entry),
+        is_opening_prompt=is_linked and entry["uuid"] == opening,
         is_plain_text=is_linked and entry.get("type") == "user" and bool(text(obj(entry, "message"), "content")),
         is_version_1=text(entry, "version").startswith("1."),
         title=_title(entry),
@@ -101,15 +104,19 @@ def _end_of_copy(lines: list[_Outline], opened: int, last_active: int, stored: C
         # The copy has new times, but the text of each of its prompts has become a block.
         return max(marked, next((number for number, line in enumerate(lines) if line.is_plain_text), len(lines)))
     # A copy is written in one go, with no bookkeeping among its entries.
-    run: Iterable[int] = takewhile(lambda number: lines[number].uuid, range(start, len(lines)))
+    run = list(takewhile(lambda number: lines[number].uuid, range(start, len(lines))))
     if opened:
         return max(marked, _after_last(number for number in run if lines[number].at < opened))
+    # The fork's first prompt is written with the copy. If it is not the last one here, its checkpoint came late.
+    last_prompt = max((number for number in run if lines[number].is_prompt), default=start)
+    if lines[last_prompt].is_opening_prompt:
+        return max(marked, last_prompt if last_prompt > start else 0)
     if stored is not None:
         # What the store lacks ahead of an entry that it has was left out before.
         return max(marked, _after_last(number for number, line in enumerate(lines) if line.uuid in stored))
     if marked and lines[marked - 1].is_marked_response:
         own = _first_own_prompt(lines, marked)
-        run = (number for number in run if number < own)
+        run = [number for number in run if number < own]
     return max(marked, _after_last(number for number in run if not last_active or lines[number].at <= last_active))
 
 

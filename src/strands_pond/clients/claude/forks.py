@@ -6,12 +6,13 @@ Each way of forking leaves other signs:
 | The SDK's `fork_session`           | New uuids, and `forkedFrom` on each entry.                         |
 | `--fork-session`, lately           | The same uuids, and `requestSessionId` on each response.           |
 | `--fork-session`, in 2.0           | The same uuids. Some entries keep the old `sessionId`.             |
-| `--fork-session`, in between       | The same uuids, and nothing else.                                  |
+| `--fork-session`, in between       | The same uuids. The lines ahead of the copy date the fork.         |
 | Every `--resume`, before version 2 | New times, and at first new uuids. Only a response keeps its id.   |
 """
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TypeVar
 
 from ...log import Info, codec
@@ -102,6 +103,22 @@ def opened_at(entries: Iterable[Json]) -> int:
             break
         if entry.get("type") == "queue-operation":
             return micros(entry, "timestamp")
+    return 0
+
+
+def opening_prompt(entries: Iterable[Json]) -> str:
+    """The uuid of the prompt that made Claude start this file, in a terminal. Its checkpoint is written first."""
+    leading = takewhile(lambda entry: not is_linked(entry), entries)
+    return next(reversed([text(e, "messageId") for e in leading if e.get("type") == "file-history-snapshot"]), "")
+
+
+def forked_at(entries: list[Json]) -> int:
+    """The time of that prompt, if a response comes before it."""
+    opening, has_response = opening_prompt(entries), False
+    for entry in entries if opening else ():
+        if entry.get("uuid") == opening:
+            return micros(entry, "timestamp") if has_response else 0
+        has_response = has_response or bool(response_id(entry))
     return 0
 
 

@@ -47,6 +47,7 @@ def repairs(view: View) -> list[Record]:
 def _noted(info: Info, session_id: str, folder: str, view: View | None, entries: list[Json]) -> Info:
     bookkeeping = [entry for entry in entries if "parentUuid" not in entry]
     return forks.with_family(info, session_id, entries).but(
+        created_at=max(info.created_at, 0 if info.roots else forks.forked_at(entries)),
         cwd=_cwd(info.cwd, folder, entries),
         title=_last(bookkeeping, "customTitle") or info.title,
         generated_title=_last(bookkeeping, "aiTitle") or _summary(view, entries, bookkeeping) or info.generated_title,
