@@ -107,8 +107,9 @@ def test_rolling_back_a_prompt_takes_a_later_compaction_with_it(pond, codex):
 
 def test_unknown_kinds_are_counted(pond, codex):
     prompt = item("message", role="user", content=[{"type": "input_text", "text": "hi"}, {"type": "input_smell"}])
-    rollout = Rollout(codex, 0, [prompt, ("dream", {}), item("telepathy_call"), event("sneezed"), ("world_state", {})])
-    kinds = dict.fromkeys(["input_smell", "dream", "telepathy_call", "sneezed"], 1)
+    odd = [("dream", {}), item("telepathy_call"), event("sneezed"), say("narrator", "Meanwhile")]
+    rollout = Rollout(codex, 0, [prompt, *odd, ("world_state", {})])
+    kinds = dict.fromkeys(["input_smell", "dream", "telepathy_call", "sneezed", "message"], 1)
 
     assert pond.import_path(codex).unknown == kinds
     assert sum(pond.resume(rollout.id, "strands").omitted.values()) == len(kinds)
@@ -127,3 +128,16 @@ def test_a_rollout_with_no_envelope_is_read_and_resumed_with_one(pond, tmp_path)
     header, *lines = entries_in(pond.resume(id_at(0), "codex", folder=tmp_path / "fresh").paths[0])
     assert (header["type"], header["payload"]["cwd"]) == ("session_meta", "/garden")
     assert [line["payload"] for line in lines if line["type"] == "response_item"] == items
+
+
+def test_a_session_of_the_typescript_releases_is_read_as_it_grows(pond, codex):
+    (codex / "sessions").mkdir(parents=True)
+    thread_id, items = "5e" * 16, []
+    for day, (prompt, reply) in enumerate([("count", "seven"), ("again", "eight")], 1):
+        items += [say("user", prompt)[1], say("assistant", reply)[1]]
+        document = {"session": {"timestamp": at(day), "id": thread_id, "instructions": ""}, "items": items}
+        (codex / f"sessions/rollout-2025-05-0{day}-{thread_id}.json").write_text(json.dumps(document, indent=2))
+        assert pond.import_path(codex).problems == []
+
+    assert pond.import_path(codex).records == 0
+    assert said(pond, thread_id) == carried(pond, thread_id) == ["count", "seven", "again", "eight"]

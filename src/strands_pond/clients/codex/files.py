@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 SESSIONS, ARCHIVE = "sessions", "archived_sessions"
 NAME_INDEX = "session_index.jsonl"
+DOCUMENT_NAME = re.compile(r"rollout-\d{4}-\d\d-\d\d-[0-9a-f-]{32,36}\.json")
 
 _FILE_NAME = re.compile(r"rollout-[\dT-]{19}-([\w-]+?)(?:_([0-9a-f-]{36}))?\.jsonl(?:\.zst)?")
 

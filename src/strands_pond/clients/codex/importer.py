@@ -9,11 +9,12 @@ from ...log.limits import check_id
 from ..importer import Importer, Job
 from ..shared.fields import text
 from ..shared.projects import project_key
-from ..shared.stamps import micros
+from ..shared.stamps import file_stamp, micros
 from ..shared.transcripts import LineFile, import_lines
 from .copies import has_copy
+from .documents import Document
 from .erased import length_of_copy, without_erased
-from .files import ARCHIVE, NAME_INDEX, SESSIONS, Catalogue, home_folder, home_of, ids_in, rollouts_in
+from .files import ARCHIVE, DOCUMENT_NAME, NAME_INDEX, SESSIONS, Catalogue, home_folder, home_of, ids_in, rollouts_in
 from .headers import described, header_in
 from .lines import SOURCE, Line, line_in, parse
 from .migration import RolloutTally
@@ -40,9 +41,15 @@ class CodexImporter(Importer):
         return [home / NAME_INDEX] if home and (home / NAME_INDEX).is_file() else []
 
     def take(self, path: Path) -> bool:
-        if is_index := path.name == NAME_INDEX and path.is_file():
+        if not path.is_file():
+            return False
+        if path.name == NAME_INDEX:
             self._names(path).update_stored()
-        return is_index
+        elif not DOCUMENT_NAME.fullmatch(path.name):
+            return False
+        elif not self.job.is_unchanged(stamp := file_stamp(path)):
+            self._take_document(Document(path, stamp))
+        return True
 
     def take_lines(self, file: LineFile) -> bool:
         path, opening = file.path, [parse(line.entry) for line in file.opening]
@@ -51,7 +58,6 @@ class CodexImporter(Importer):
             return False
         if not (thread_id := text(header.payload, "id") or named):
             raise InvalidInputError(f"{path}: its session_meta has no id.")
-        check_id(thread_id, f"session id in {path}")
         if thread_id in self._tallies:
             self._import(file, thread_id, opening)
             return True
@@ -69,10 +75,19 @@ class CodexImporter(Importer):
             del self._tallies[thread_id]
         return True
 
+    def _take_document(self, document: Document) -> None:
+        self.job.flush()
+        if self.job.find(SOURCE, document.thread_id):
+            # Its header has the time of the last save, so would be taken for that of another rollout.
+            next(document.lines)
+        self._import(document, document.thread_id, [parse(line.entry) for line in document.opening])
+
     def _import(self, file: LineFile, thread_id: str, opening: list[Line]) -> None:
         path, header = file.path, header_in(opening)
         info = described(Info(SOURCE, micros(header.payload, "timestamp")), opening)
-        key = self.job.key(SOURCE, project_key(info.cwd or str(path.parent)), thread_id)
+        key = self.job.key(
+            SOURCE, project_key(info.cwd or str(path.parent)), check_id(thread_id, f"session id in {path}")
+        )
         ids, home = ids_in(path.name), home_of(path)
         is_later = ids.rollout != ids.thread or header.base_id == thread_id
         if home and not (self.given.is_dir() and self.job.find(SOURCE, thread_id)):
@@ -88,7 +103,7 @@ class CodexImporter(Importer):
         if ahead or info.generated_title or header.is_bare:
             size = sum(len(record.body) for record in ahead)
             self.job.add(path, key, SOURCE, partial(_prepare, info, ahead), size)
-        import_lines(self.job, file, key, MAIN, info, tally=self._tallies[thread_id])
+        import_lines(self.job, file, key, MAIN, info, tally=self._tallies.get(thread_id))
 
     def _inherit(self, file: LineFile, key: Key, info: Info, header: Line) -> tuple[Info, list[Record]]:
         """A fork's info, and the lines that it shares with its parent, unless the store has given it those."""

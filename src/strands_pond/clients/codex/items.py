@@ -25,7 +25,7 @@ _FAILED_IN_JSON = re.compile(
     r'","metadata":\{"exit_code":-?[1-9]\d*,[^{}]*\}\}\Z|"wall_time_seconds":[\d.e-]+,"exit_code":-?[1-9]'
 )
 """The result of a command in the first releases, and as a script prints it."""
-_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "developer": "system", "system": "system"}
 
 UNSENT = "unsent_reasoning"
 """The type that reasoning gets when it is redacted."""
@@ -37,7 +37,8 @@ def read_item(item: Json) -> Message | None:
     call_id = text(item, "call_id")
     match item.get("type"):
         case "message":
-            return _message(item)
+            is_known = text(item, "role") in _ROLES and isinstance(item.get("content"), list)
+            return _message(item) if is_known else None
         case "agent_message":
             return _blocks("tool", objects(item, "content"))
         case "reasoning" | "unsent_reasoning":
@@ -70,7 +71,7 @@ def labels_of(item: Json) -> list[str]:
 
 
 def _message(item: Json) -> Message:
-    message = _blocks(_ROLES.get(text(item, "role"), "system"), objects(item, "content"))
+    message = _blocks(_ROLES[item["role"]], objects(item, "content"))
     if message.role == "system":
         for part in message.parts:
             part.injected = True
