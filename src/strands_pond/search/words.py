@@ -45,6 +45,7 @@ _LONGEST_WORD = 200
 _MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 _stemmer = snowballstemmer.stemmer("english")
+_stemmer.maxCacheSize = 0  # `token` has a cache, so the stemmer sees each word once
 _stemmer_lock = threading.Lock()
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import apsw
 
-from ...errors import DamagedError, ErasedError
+from ...errors import DamagedError, ErasedError, PondError
 from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
@@ -56,7 +56,7 @@ class SqliteStore(Erasing):
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         """Many share a transaction, but not so many that other writers wait long."""
-        outcomes: list[Head | ErasedError | None] = []
+        writes, outcomes = self._planned_ahead(writes), list[Head | ErasedError | None]()
         while len(outcomes) < len(writes):
             with self.database.writing() as connection:
                 for key, plan in writes[len(outcomes) :]:
@@ -220,6 +220,16 @@ class SqliteStore(Erasing):
     def is_stale(self) -> bool:
         return self.database.is_replaced()
 
+    def _planned_ahead(self, writes: Sequence[tuple[Key, Plan]]) -> list[tuple[Key, Plan]]:
+        """The plan for a session that does not exist reads nothing, so it need not hold the lock."""
+        with self.database.reading() as connection:
+            new = {key for key, _ in writes if SqliteView.find(connection, key) is None}
+        planned = []
+        for key, plan in writes:
+            planned.append((key, _with_creation_ready(plan) if key in new else plan))
+            new.discard(key)
+        return planned
+
     def _write(self, connection: apsw.Connection, key: Key, plan: Plan, at_once: bool = False) -> Head | Change | None:
         """The change that would create a large session is returned and not applied, unless `at_once`."""
         view = SqliteView.find(connection, key)
@@ -275,6 +285,14 @@ class SqliteStore(Erasing):
         except DamagedError as error:
             problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
         return list(dict.fromkeys(problems))
+
+
+def _with_creation_ready(plan: Plan) -> Plan:
+    try:
+        creation = plan(None)
+    except PondError:
+        return plan
+    return lambda view: creation if view is None else plan(view)
 
 
 def _or_erased(write: Callable[..., _Result], *arguments: Any) -> _Result | ErasedError:
