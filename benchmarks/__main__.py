@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.programs import INSTALL, isolated_settings
 
-SUITES = ["strands", "claude", "search", "s3", "server", "sweep"]
+SUITES = ["strands", "claude", "search", "writers", "s3", "server", "sweep"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
@@ -18,7 +18,8 @@ arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 
-if missing := [name for name in ("pond", "minio") if not shutil.which(name) and arguments.suites != ["strands"]]:
+NEEDS = {"pond": {"claude", "search", "server", "sweep"}, "minio": {"s3", "sweep"}}
+if missing := [name for name in NEEDS if NEEDS[name] & set(arguments.suites or SUITES) and not shutil.which(name)]:
     parser.error("; ".join(f"{name} is not on PATH: {INSTALL[name]}" for name in missing))
 
 warnings.simplefilter("ignore")

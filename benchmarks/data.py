@@ -1,10 +1,13 @@
-"""Seeded text, with words as unevenly common as those of a real language."""
+"""Seeded text, with words as unevenly common as those of a real language; and real source code."""
 
 import itertools
 import json
 import random
+import sysconfig
 import uuid
 from datetime import datetime, timedelta, timezone
+from functools import cache
+from pathlib import Path
 
 from strands_pond import Pond
 from tests.support.agents import said
@@ -36,6 +39,36 @@ def filled(url, sessions, per_session=100, projects=1, **options):
             ]
             store_lines(pond, {f"chat-{n}": lines(per_session, seed=n) for n in numbers}, f"user-{project}")
     return pond
+
+
+def store_words(pond, project, session_id, size, seed):
+    for start in range(0, size // 1000, 2000):
+        store_lines(pond, {session_id: lines(min(2000, size // 1000 - start), seed=seed + start)}, project)
+
+
+@cache
+def _source_files():
+    """Those of this Python and its packages."""
+    folders = {sysconfig.get_path(name) for name in ("stdlib", "purelib")}
+    return sorted({path for folder in folders for path in Path(folder).rglob("*.py") if path.stat().st_size > 2000})
+
+
+def store_code(pond, project, session_id, size, seed):
+    """A session in which a tool reads up to 20 KB of one source file after another."""
+    files, batch = random.Random(seed).sample(_source_files(), len(_source_files())), []
+    for number, path in enumerate(itertools.cycle(files)):
+        text = path.read_text(errors="replace")[: min(20_000, size)]
+        call = {"toolUseId": f"call-{number}", "name": "read", "input": {"path": path.name}}
+        result = {"toolUseId": f"call-{number}", "status": "success", "content": [{"text": text}]}
+        batch += [
+            {"role": "assistant", "content": [{"toolUse": call}]},
+            {"role": "user", "content": [{"toolResult": result}]},
+        ]
+        if (size := size - len(text)) <= 0 or len(batch) == 200:
+            store_lines(pond, {session_id: batch}, project)
+            batch = []
+        if size <= 0:
+            return
 
 
 def claude_entries(number, session_id, cwd, seed=1):

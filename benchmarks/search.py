@@ -4,9 +4,13 @@ import random
 import statistics
 import subprocess
 import sys
+import zlib
 
 import httpx
+import numpy as np
+from strands.storage.embeddings.embedder import Embedder
 
+from strands_pond import Pond
 from tests.support.programs import PondProgram
 
 from . import data
@@ -14,6 +18,7 @@ from .measure import Row, at_most, duration, faster, medians, seconds, timed
 
 
 def queries(seed):
+    """None is ever asked twice, since that would time a cache."""
     rng = random.Random(seed)
 
     def words(*ranges):
@@ -21,13 +26,32 @@ def queries(seed):
 
     question = [(0, 5), (0, 10), (10, 30), (30, 100), (100, 1000), (100, 1000), (1000, 5000), (5000, 20_000)]
     return {
-        "a rare word": [words((20_000, 50_000)) for _ in range(30)],
-        "a question": [words(*question) for _ in range(30)],
+        "a rare word": rng.sample(data.WORDS[20_000:], 90),
+        "a question": [words(*question) for _ in range(90)],
     }
 
 
 def typical(search, asked):
     return statistics.median(seconds(lambda query=query: search(query), collect=False) for query in asked)
+
+
+def each_once(search, asked):
+    waiting = iter(asked)
+    return lambda: seconds(lambda: search(next(waiting)), collect=False)
+
+
+class Seeded(Embedder):
+    """Vectors of the default model's size, made at once, so that what is timed is the search."""
+
+    async def embed(self, text):
+        return np.random.default_rng(zlib.crc32(text.encode())).standard_normal(384).tolist()
+
+
+def hybrid(url):
+    with Pond(url, embedder=Seeded()) as pond:
+        pond.search("anything", mode="hybrid")
+        took = typical(lambda query: pond.search(query, mode="hybrid"), queries(3)["a question"])
+    return Row("Hybrid search of 100,000 messages, with their vectors made", duration(took))
 
 
 def run(folder):
@@ -42,10 +66,10 @@ def run(folder):
             http.post(f"{url}/v1/search", json={"protocol_version": 1, "query": query, "limit": 10}).raise_for_status()
 
         for kind, asked in queries(1).items():
-            ours, server = medians(
-                lambda asked=asked: typical(pond.search, asked), lambda asked=asked: typical(theirs, asked), rounds=3
-            )
+            ours, server = medians(each_once(pond.search, asked), each_once(theirs, asked), rounds=len(asked))
             yield faster(f"Search 100,000 messages for {kind}", ours, "pond server", server, 2)
+
+    yield hybrid(pond.url)
 
     listing, strands = timed(
         lambda: subprocess.run(
