@@ -1,5 +1,8 @@
 """The canonical model: what any client's records mean. It is derived from them, and is never the only copy."""
 
+import base64
+import math
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
@@ -9,8 +12,35 @@ from msgspec import Struct
 Role = Literal["system", "user", "assistant", "tool"]
 PartType = Literal["text", "reasoning", "file", "tool_call", "tool_result"]
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
-class Part(Struct, omit_defaults=True, repr_omit_defaults=True):
+
+class Result(Struct):
+    """A web framework can return one as it is. `dict(result)` is its JSON form, with bytes in base64."""
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        names = (*self.__struct_fields__, *self._derived())
+        return ((name, portable(getattr(self, name))) for name in names if name != "origin")
+
+    @classmethod
+    def _derived(cls) -> tuple[str, ...]:
+        """The properties that its JSON form has too."""
+        return ()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        from pydantic_core import core_schema
+
+        names = (name for name in (*cls.__struct_fields__, *cls._derived()) if name != "origin")
+        fields = {name: core_schema.typed_dict_field(core_schema.any_schema()) for name in names}
+        return core_schema.json_or_python_schema(
+            json_schema=core_schema.typed_dict_schema(fields),
+            python_schema=core_schema.is_instance_schema(cls),
+            serialization=core_schema.plain_serializer_function_ser_schema(dict),
+        )
+
+
+class Part(Result, omit_defaults=True, repr_omit_defaults=True):
     """One piece of a message. Which fields are set depends on its type."""
 
     type: PartType
@@ -46,7 +76,7 @@ class Part(Struct, omit_defaults=True, repr_omit_defaults=True):
         return {"text": self.text}
 
 
-class Usage(Struct):
+class Usage(Result):
     """The tokens of one model response. Those read from the cache are not in `input_tokens`."""
 
     input_tokens: int = 0
@@ -59,7 +89,7 @@ class Usage(Struct):
     """The tokens of other models that the response consulted, by model. They are not in the counts above."""
 
 
-class Message(Struct):
+class Message(Result):
     role: Role
     parts: list[Part]
     created_at: datetime | None = None
@@ -71,6 +101,10 @@ class Message(Struct):
     """Copied from the session that this one was converted, branched or forked from."""
     unknown: list[str] = []
     """The kinds of record or block here that this version does not understand. The store has them even so."""
+
+    @classmethod
+    def _derived(cls) -> tuple[str, ...]:
+        return ("text",)
 
     @property
     def text(self) -> str:
@@ -97,7 +131,7 @@ class Message(Struct):
         return bool(self.parts) and not self.injected
 
 
-class Session(Struct, frozen=True):
+class Session(Result, frozen=True):
     id: str
     project: str
     source: str
@@ -113,7 +147,7 @@ class Session(Struct, frozen=True):
     """Whether a coding client began it, and nothing was said. Such sessions are listed last."""
 
 
-class Hit(Struct, frozen=True):
+class Hit(Result, frozen=True):
     session_id: str
     project: str
     source: str
@@ -126,6 +160,28 @@ class Hit(Struct, frozen=True):
     snippet: str
     highlights: list[tuple[int, int]]
     """Where the query's words are in `snippet`."""
+
+
+def well_formed(text: str) -> str:
+    """The text with each lone surrogate replaced, for a reader that takes only valid Unicode."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def portable(value: Any) -> Any:
+    """A decoded value as any JSON reader takes it: valid Unicode, finite numbers, string keys, bytes in base64."""
+    if isinstance(value, Result):
+        return dict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, dict):
+        return {well_formed(str(key)): portable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [portable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return well_formed(value) if isinstance(value, str) else value
 
 
 def leaves(value: Any) -> Iterator[str]:

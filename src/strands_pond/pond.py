@@ -17,7 +17,8 @@ from .errors import DamagedError, InvalidInputError, NotFoundError, PondError
 from .log import amend, clock, codec
 from .log.limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
 from .model import Hit, Message, Role, Session
-from .operations import copying, erasing, reading, recovering, resuming
+from collections.abc import Sequence
+from .operations import usage, copying, erasing, reading, recovering, resuming
 from .operations.redacting import calls as redacting
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
@@ -25,6 +26,7 @@ from .operations.writer import Writer
 from .search.index import Embedding, Mode, Search
 from .stores import Options, open_store, resolve_url
 from .stores.base import Listing, Params, Status
+from .system.spans import span
 
 if TYPE_CHECKING:
     from .search.embedders import EmbedderLike
@@ -187,6 +189,23 @@ class Pond:
             raise InvalidInputError(f"The timeout is a number of seconds, not {timeout!r}.")
         return self._scope.store.sql(query, params, self._scope.project, timeout)
 
+    def usage(
+        self, by: Sequence[str] = ("day", "model"), since: date | None = None, until: date | None = None
+    ) -> list[dict[str, Any]]:
+        """Tokens and dollars, by any of `day` (in UTC), `model`, `project`, `source` and `session`.
+
+        A row's `cost_usd` is None if any of its tokens are from a model whose price is not known.
+        """
+        return usage.usage(self._scope, by, _bound(since, days_after=0), _bound(until, days_after=1))
+
+    def export(self, path: PathLike, session_id: str | None = None) -> Path:
+        """Write a session to a `.md`, `.html` or `.jsonl` file; or all in scope, with attachments, to a `.zip`."""
+        from .operations.exporting import export
+
+        file = Path(path).expanduser()
+        export(self._scope, file, None if session_id is None else self._scope.key(session_id))
+        return file
+
     def import_path(self, path: PathLike, *, progress: Progress | None = None) -> ImportReport:
         """Import a file, a folder, or the `s3://` prefix of Strands' S3 manager. A second run adds only what is new."""
         from .operations.importing.walk import import_path
@@ -235,7 +254,7 @@ class Pond:
     def redact(self, session_id: str, message_id: Message | str, *, replacement: str = "[redacted]") -> RedactReport:
         """Replace one message's content: here, in its origin and in every copy. The bytes are then gone."""
         message_id = message_id.id if isinstance(message_id, Message) else message_id
-        with self._redacting(replacement, dry_run=False):
+        with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run=False):
             return redacting.redact(self._scope, self._scope.key(session_id), message_id, replacement)
 
     def scrub(
@@ -251,7 +270,7 @@ class Pond:
 
         With `session_id`, only in that session, its subagents, and wherever its messages came from or were copied to.
         """
-        with self._redacting(replacement, dry_run):
+        with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run):
             key = None if session_id is None else self._scope.key(session_id)
             return redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
 
@@ -275,7 +294,8 @@ class Pond:
         If one of those has been continued this raises, unless `cascade`. The id cannot be used again, unless
         `allow_reuse`, which also lifts the ban from an earlier erasure.
         """
-        return erasing.erase(self._scope, session_id, "erase" if cascade else "refuse", allow_reuse, dry_run)
+        with span("erase", self._scope.project):
+            return erasing.erase(self._scope, session_id, "erase" if cascade else "refuse", allow_reuse, dry_run)
 
     def erase_all(
         self, older_than: timedelta | datetime | None = None, dry_run: bool = False, *, allow_reuse: bool | None = None
@@ -297,7 +317,8 @@ class Pond:
                 f"older_than is a timedelta that is not negative, or a datetime; not {older_than!r}."
             )
         allow_reuse = older_than is not None if allow_reuse is None else allow_reuse
-        return erasing.erase_all(self._scope, idle_since, allow_reuse, dry_run)
+        with span("erase", self._scope.project):
+            return erasing.erase_all(self._scope, idle_since, allow_reuse, dry_run)
 
     def copy_to(self, other: "Pond | PathLike", *, progress: Progress | None = None) -> CopyReport:
         """Bring another store up to date with this one, erasures and redactions included, and verify it."""

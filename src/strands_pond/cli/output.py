@@ -82,12 +82,10 @@ def progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    elif dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return value.isoformat() if isinstance(value, datetime) else str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path) else value

@@ -67,7 +67,7 @@ def show(context: Context, session: str, limit: int | None, before: str | None, 
     pond = pond.project(project)
     messages = pond.history(session_id, limit, before, injected=full)
     if as_json:
-        return print_json([{**msgspec.structs.asdict(message), "text": message.text} for message in messages])
+        return print_json(messages)
     from .chat import print_chat
 
     return print_chat(pond.session(session_id), messages, full)

@@ -72,6 +72,10 @@ class Client:
         """The entries that the session copied from relatives that hold these identities."""
         return []
 
+    def exported_values(self, view: View) -> Iterable[tuple[str, bytes]]:
+        """What the session holds of its user's besides messages, as files by their paths."""
+        return ()
+
     def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
         """The record's body with some text taken out."""
         old = codec.decode(record.body)

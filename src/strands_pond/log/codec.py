@@ -20,6 +20,8 @@ from uuid import UUID
 import msgspec
 
 from ..errors import DamagedError, InvalidInputError
+from ..model import portable as portable
+from ..model import well_formed as well_formed
 from .limits import MAX_NESTING, MAX_RECORD_BYTES, MIB
 
 _Path = list[str | int]
@@ -27,7 +29,6 @@ _Path = list[str | int]
 _PATCHED = b"+"
 _DECODED_TOGETHER = 32
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _strict_loads = msgspec.json.Decoder().decode
@@ -44,11 +45,6 @@ def to_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
-def well_formed(text: str) -> str:
-    """The text with each lone surrogate replaced, for a reader that takes only valid Unicode."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
 def digest(*pieces: str | bytes) -> str:
     """A name for some content that says nothing of it."""
     joined = b"\xff".join(to_bytes(piece) if isinstance(piece, str) else piece for piece in pieces)
@@ -62,19 +58,6 @@ def fingerprint(value: Any) -> bytes:
     except UnicodeEncodeError:
         text = json.dumps(value, sort_keys=True).encode()
     return hashlib.blake2b(text, digest_size=16).digest()
-
-
-def portable(value: Any) -> Any:
-    """A decoded value as any JSON reader takes it: valid Unicode, finite numbers, string keys, bytes in base64."""
-    if isinstance(value, dict):
-        return {well_formed(str(key)): portable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [portable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return well_formed(value) if isinstance(value, str) else value
 
 
 def to_json(value: Any) -> str:

@@ -12,6 +12,7 @@ from ..search.index import Found, Search
 from ..search.query import Query, parse
 from ..search.snippets import snippet
 from ..stores.base import Listing
+from ..system.spans import span
 from .scope import Scope
 from .timeline import latest_first
 
@@ -65,8 +66,9 @@ def messages_of(view: View, records: Iterable[Record], injected: bool = False) -
 
 def search(scope: Scope, search: Search) -> list[Hit]:
     query = parse(search.text)
-    found = scope.store.search(search) if search.limit and not query.is_empty else []
-    return [_hit(match, query, search.tools) for match in found]
+    with span("search", search.project, search.session_id):
+        found = scope.store.search(search) if search.limit and not query.is_empty else []
+        return [_hit(match, query, search.tools) for match in found]
 
 
 def _hit(found: Found, query: Query, tools: bool) -> Hit:

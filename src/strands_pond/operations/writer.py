@@ -13,6 +13,7 @@ from .. import clients
 from ..errors import ErasedError, InvalidInputError
 from ..log import Change, FirstPrompt, Head, Info, Key, Plan, Record, View
 from ..stores.base import Store
+from ..system.spans import span
 from .redacting.guarding import guard
 
 TITLE_LENGTH = 200
@@ -59,10 +60,12 @@ class Writer:
         return self._store
 
     def write(self, key: Key, plan: Plan) -> Head | None:
-        return self.store.write(key, partial(_completed, plan))
+        with span("write", *key):
+            return self.store.write(key, partial(_completed, plan))
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
-        return self.store.write_many([(key, partial(_completed, plan)) for key, plan in writes])
+        with span("write"):
+            return self.store.write_many([(key, partial(_completed, plan)) for key, plan in writes])
 
     def decide(self, key: Key, plan: Callable[[View | None], Decision[_Result]]) -> tuple[Head | None, _Result]:
         """`write`, with the plan's result."""

@@ -1,5 +1,9 @@
 """The interface of a store. `tests/stores/test_contract.py` is its definition."""
 
+import math
+from ..log import clock
+from . import tokens
+from .tokens import TokenCount
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -140,6 +144,11 @@ class Store(ABC):
 
     @abstractmethod
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]: ...
+
+    def token_counts(self, project: str | None, since: int | None, until: int | None) -> Iterator[TokenCount]:
+        """Every response's tokens, once."""
+        bounds = [None if bound is None else clock.iso(clock.to_datetime(bound)) for bound in (since, until)]
+        return (TokenCount(*row.values()) for row in self.sql(tokens.QUERY, bounds, project, timeout=math.inf))
 
     @abstractmethod
     def status(self, project: str | None, check: bool) -> Status: ...

@@ -13,6 +13,7 @@ from ..operations.scope import Scope
 from ..operations.writer import Decision, Writer
 from ..search.index import Search
 from ..stores.base import Erasing, Listing
+from ..system.spans import span
 from . import writing
 
 
@@ -42,7 +43,7 @@ class Values:
 
     def read(self, name: str, epochs: dict[Key, int]) -> bytes | None:
         key, to = self._place(name)
-        with self._writer.store.read(key) as view:
+        with span("restore" if to.agent_id else "read", *key), self._writer.store.read(key) as view:
             _note(view.head if view else None, epochs)
             return snapshots.read_value(view, name, to) if view else None
 

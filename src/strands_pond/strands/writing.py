@@ -10,6 +10,7 @@ from ..operations import recalls
 from ..operations.redacting.calls import Redacted, blank_recalls, carry_ahead, redacted_in
 from ..operations.scope import Scope
 from ..operations.writer import Decision, Writer
+from ..system.spans import span
 from . import quotes
 
 logger = logging.getLogger(__name__)
@@ -30,8 +31,10 @@ def write(writer: Writer, key: Key, plan: Callable[[View | None], Decision[_Resu
     if not redacted and not quoted:
         return head, result
     scope = Scope(writer, key.project)
-    for problem in carry_ahead(scope, key, redacted, slots.SOURCE).problems if redacted else ():
-        logger.warning("%s", problem)
+    if redacted:
+        with span("redact", *key):
+            for problem in carry_ahead(scope, key, redacted, slots.SOURCE).problems:
+                logger.warning("%s", problem)
     noted = [(quote, recalls.Recall(key, quote.call_id, quote.message_ids)) for quote in quoted]
     # A source may have been erased or redacted since the tool read it.
     outdated = [recall for quote, recall in noted if recalls.note(writer, quote.source, recall) != quote.state]

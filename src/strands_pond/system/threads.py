@@ -1,6 +1,7 @@
 """Running work in another thread: from async code, from blocking code, or many pieces at once."""
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -30,7 +31,8 @@ forks.reset_in_child(_start_pool)
 
 async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     """Run it without blocking the event loop, asyncio's or trio's. It finishes even if the caller is cancelled."""
-    future = _pool.submit(function, *args)
+    # With the caller's context, so that a span in there is under the caller's.
+    future = _pool.submit(contextvars.copy_context().run, function, *args)
     with anyio.CancelScope(shield=True):
         if _is_on_asyncio():
             await asyncio.shield(asyncio.wrap_future(future))

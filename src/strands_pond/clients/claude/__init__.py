@@ -57,6 +57,9 @@ class Claude(Client):
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         return list({record.slot: record for record, identity in self.identified(view) if identity in held}.values())
 
+    def exported_values(self, view: View) -> Iterable[tuple[str, bytes]]:
+        return spills.files(view)
+
     def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
         # A spilled file is nothing but output.
         old = codec.decode(record.body)

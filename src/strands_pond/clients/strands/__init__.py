@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 
 from ...errors import InvalidInputError
-from ...log import Record, View, all_entries, clock, codec
+from ...log import MAIN, Record, View, all_entries, clock, codec
 from ...model import Message, Part
 from ..base import Client
 from ..importer import Importer
 from ..server import ServerLayout
 from ..shared.fields import Json, as_object
 from ..shared.rewriting import Rewriter
-from . import agent, redaction, slots
+from . import snapshots, agent, redaction, slots
 from .messages import to_message
 from .resumer import StrandsResumer
 
@@ -59,6 +59,15 @@ class Strands(Client):
     def identified(self, view: View) -> Iterator[tuple[Record, str]]:
         # A branch keeps each message's place and time.
         return ((entry, f"{entry.message_id} {slots.entry_in(entry).created_at}") for entry in all_entries(view))
+
+    def exported_values(self, view: View) -> Iterator[tuple[str, bytes]]:
+        for stream in filter(None, view.streams()):
+            if (saved := agent.load(view, stream)) and saved.state:
+                yield f"agents/{stream}/state.json", codec.to_json(saved.state).encode()
+        for key in (name.removeprefix(slots.STORAGE) for name in view.names(MAIN, slots.STORAGE)):
+            # A snapshot is the same messages and state again.
+            if not (to := snapshots.place(key)).agent_id:
+                yield f"storage/{key}", snapshots.read_value(view, key, to) or b""
 
     def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
         return redaction.rewrite(record, rewriter)

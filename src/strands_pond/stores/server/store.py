@@ -11,6 +11,7 @@ from ...search.index import Found, Search
 from .. import Options
 from ..base import Listing, Params, Status
 from ..frames import Digests, Frame
+from ..tokens import TokenCount, counted_in
 from ..remote import RemoteStore
 from . import carriers, imported, logs, queries, searching
 from .api import Api
@@ -75,6 +76,11 @@ class ServerStore(RemoteStore[ServerLog]):
         if project is not None:
             raise UnsupportedError("A pond server cannot confine SQL to one project. The embedded store and S3 can.")
         return queries.run(self._api, query, params, timeout)
+
+    def token_counts(self, project: str | None, since: int | None, until: int | None) -> Iterator[TokenCount]:
+        """pond's tables have no tokens, so the sessions are read."""
+        for view in filter(None, self.read_many([head.key for head in self.heads(Listing(project))])):
+            yield from counted_in(view, since, until)
 
     def status(self, project: str | None, check: bool) -> Status:
         heads = self.heads(Listing(project))

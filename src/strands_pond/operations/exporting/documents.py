@@ -1,0 +1,136 @@
+"""One session as Markdown, HTML or JSON Lines. Each is written a message at a time, and stored text stays text."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from ...clients.shared.fields import IMAGE_TYPES
+from ...log import Key, codec, existing
+from ...model import Message, Part, Session
+from ..reading import messages_of
+from ..timeline import latest_first
+from ...log import View
+from ..scope import Scope
+
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_{}\[\]<>#|~&!]")
+
+
+class Transcript(NamedTuple):
+    session: Session
+    messages: Iterable[Message]
+    attach: Callable[[Part], str] | None = None
+    """Stores a file elsewhere, and gives its path. Without it, a file's bytes go inside the document."""
+
+
+def messages_in(view: View) -> Iterator[Message]:
+    """The history, oldest first, with only one message in memory at a time."""
+    places = [(record.stream, record.slot) for record in latest_first(view, None)]
+    return messages_of(view, filter(None, (view.get(*place) for place in reversed(places))))
+
+
+def as_json_lines(transcript: Transcript) -> Iterator[bytes]:
+    for message in transcript.messages:
+        fields = dict(message)
+        if transcript.attach:
+            _detach(message.parts, fields["parts"], transcript.attach)
+        # Some readers take U+2028 for the end of a line.
+        yield json.dumps(fields).encode() + b"\n"
+
+
+def as_markdown(transcript: Transcript) -> Iterator[bytes]:
+    session = transcript.session
+    yield _encoded(f"# {_inline(session.title or session.id)}\n\n{_inline(f'{session.id} · {session.source}')}\n")
+    for message in transcript.messages:
+        heading = " · ".join(filter(None, [message.role, _time(message), message.id]))
+        blocks = [block for part in message.parts for block in _blocks(part, transcript.attach)]
+        yield _encoded("\n\n".join([f"\n## {_inline(heading)}", *blocks]) + "\n")
+
+
+def as_html(transcript: Transcript) -> Iterator[bytes]:
+    return map(_encoded, templates().get_template("export.html").generate(transcript._asdict()))
+
+
+WRITERS = {".md": as_markdown, ".html": as_html, ".jsonl": as_json_lines}
+
+
+@cache
+def templates() -> jinja2.Environment:
+    # With no raw HTML and no images, stored text can neither run a script nor make a request.
+    markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable("image")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        markdown=lambda text: Markup(markdown.render(text)), indented=_indented, data_url=_data_url, time=_time
+    )
+    environment.tests["image"] = _is_image
+    return environment
+
+
+def _blocks(part: Part, attach: Callable[[Part], str] | None) -> Iterator[str]:
+    match part.type:
+        case "text" if not part.injected:
+            yield _contained(part.text)
+        case "reasoning" if part.text:
+            yield from ("*Thinking*", _fenced(part.text))
+        case "tool_call":
+            yield from (f"**Call:** {_inline(part.name)}", _fenced(_indented(part.params), "json"))
+        case "tool_result":
+            yield from ("**Failed:**" if part.is_failure else "**Result:**", _fenced(part.text))
+            yield from (block for file in part.files for block in _blocks(file, attach))
+        case "file":
+            label = _inline(part.name or part.media_type or "file")
+            target = part.data and (attach(part) if attach else _data_url(part))
+            yield f"{'!' if _is_image(part) else ''}[{label}]({target})" if target else f"*{label}*"
+
+
+def _contained(text: str) -> str:
+    """What was said is usually Markdown, and stays so unless it would reach outside its own message."""
+    is_open = len(re.findall(r"^ {0,3}(?:```|~~~)", text, re.MULTILINE)) % 2
+    reaches_out = re.search(r"<[A-Za-z/!?]|!\[|^ {0,3}(?:#{1,2}\s|\[.*\]:|=+\s*$|-+\s*$)|\]\((?!https?:)", text, re.MULTILINE)
+    return _fenced(text) if is_open or reaches_out else text
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _inline(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _detach(parts: list[Part], fields: list[Any], attach: Callable[[Part], str]) -> None:
+    for part, own in zip(parts, fields, strict=True):
+        if part.data:
+            own.update(data=None, path=attach(part))
+        _detach(part.files, own["files"], attach)
+
+
+def _is_image(part: Part) -> bool:
+    return bool(part.data) and part.media_type in IMAGE_TYPES
+
+
+def _data_url(part: Part) -> str:
+    """Any other type could be a page with a script in it."""
+    media_type = part.media_type if _is_image(part) else "application/octet-stream"
+    return f"data:{media_type};base64,{base64.b64encode(part.data or b'').decode()}"
+
+
+def _indented(value: object) -> str:
+    return json.dumps(codec.portable(value), indent=2, ensure_ascii=False)
+
+
+def _time(message: Message) -> str:
+    return f"{message.created_at:%Y-%m-%d %H:%M} UTC" if message.created_at else ""
+
+
+def _encoded(text: str) -> bytes:
+    return codec.well_formed(text).encode()
