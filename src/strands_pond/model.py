@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -15,8 +15,11 @@ PartType = Literal["text", "reasoning", "file", "tool_call", "tool_result"]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Result(Struct):
+class Result:
     """A web framework can return one as it is. `dict(result)` is its JSON form, with bytes in base64."""
+
+    __slots__ = ()
+    __struct_fields__: ClassVar[tuple[str, ...]]
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         names = (*self.__struct_fields__, *self._derived())
@@ -40,7 +43,7 @@ class Result(Struct):
         )
 
 
-class Part(Result, omit_defaults=True, repr_omit_defaults=True):
+class Part(Result, Struct, omit_defaults=True, repr_omit_defaults=True):
     """One piece of a message. Which fields are set depends on its type."""
 
     type: PartType
@@ -76,7 +79,7 @@ class Part(Result, omit_defaults=True, repr_omit_defaults=True):
         return {"text": self.text}
 
 
-class Usage(Result):
+class Usage(Result, Struct):
     """The tokens of one model response. Those read from the cache are not in `input_tokens`."""
 
     input_tokens: int = 0
@@ -89,7 +92,7 @@ class Usage(Result):
     """The tokens of other models that the response consulted, by model. They are not in the counts above."""
 
 
-class Message(Result):
+class Message(Result, Struct):
     role: Role
     parts: list[Part]
     created_at: datetime | None = None
@@ -131,7 +134,7 @@ class Message(Result):
         return bool(self.parts) and not self.injected
 
 
-class Session(Result, frozen=True):
+class Session(Result, Struct, frozen=True):
     id: str
     project: str
     source: str
@@ -147,7 +150,7 @@ class Session(Result, frozen=True):
     """Whether a coding client began it, and nothing was said. Such sessions are listed last."""
 
 
-class Hit(Result, frozen=True):
+class Hit(Result, Struct, frozen=True):
     session_id: str
     project: str
     source: str

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
@@ -17,8 +17,7 @@ from .errors import DamagedError, InvalidInputError, NotFoundError, PondError
 from .log import amend, clock, codec
 from .log.limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
 from .model import Hit, Message, Role, Session
-from collections.abc import Sequence
-from .operations import usage, copying, erasing, reading, recovering, resuming
+from .operations import copying, erasing, reading, recovering, resuming, usage
 from .operations.redacting import calls as redacting
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope

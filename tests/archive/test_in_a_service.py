@@ -80,5 +80,8 @@ def test_spans_are_under_strands_own_and_hold_no_text(tmp_path):
     spans = json.loads(done.stdout)
 
     assert {name for name, _, _ in spans} == {f"pond.{n}" for n in ("restore", "write", "search", "redact", "erase")}
-    assert sum(name == "pond.write" and str(parent).startswith(("invoke_agent", "execute_")) for name, parent, _ in spans) >= 8
+    assert (
+        sum(name == "pond.write" and str(parent).startswith(("invoke_agent", "execute_")) for name, parent, _ in spans)
+        >= 8
+    )
     assert "swordfish" not in done.stdout and "NotFoundError" in done.stdout

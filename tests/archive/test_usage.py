@@ -34,7 +34,9 @@ def imported(pond, tmp_path, *responses, session_id="11111111-2222-4333-8444-555
 
 
 def listed_price(day, model, fresh, output, read, written, **options):
-    usage = Usage(input_tokens=fresh + read + written, output_tokens=output, cache_read_tokens=read, cache_write_tokens=written)
+    usage = Usage(
+        input_tokens=fresh + read + written, output_tokens=output, cache_read_tokens=read, cache_write_tokens=written
+    )
     at = datetime(2026, 5, day, 23, 59, tzinfo=timezone.utc)
     return float(calc_price(usage, model, genai_request_timestamp=at, **options).total_price)
 
@@ -63,7 +65,12 @@ def test_each_response_is_counted_once_and_priced_by_its_own_size(store, tmp_pat
 def test_a_confined_handle_counts_its_own_project(store, tmp_path):
     pond = store.open()
     imported(pond.project("ann"), tmp_path, (1, SONNET, 10, 5, 0, 0))
-    imported(pond.project("bob"), tmp_path, (1, SONNET, 70, 5, 0, 0), session_id=(other := "2" * 8 + "-2222-4333-8444-555555555555"))
+    imported(
+        pond.project("bob"),
+        tmp_path,
+        (1, SONNET, 70, 5, 0, 0),
+        session_id=(other := "2" * 8 + "-2222-4333-8444-555555555555"),
+    )
 
     assert [(row["session"], row["input_tokens"]) for row in pond.project("bob").usage(by=["session"])] == [(other, 70)]
     assert [(row["project"], row["input_tokens"]) for row in pond.usage(by="project")] == [("ann", 10), ("bob", 70)]

@@ -18,7 +18,6 @@ from ..errors import ConflictError, InvalidInputError, NotFoundError
 from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View, clock, codec
 from ..log.limits import check_id
 from ..operations import erasing
-from ..system.spans import span
 from ..pond import PondLike
 from ..stores.base import Listing
 from .forks import Forks, is_copy

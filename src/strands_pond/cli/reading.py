@@ -4,7 +4,6 @@ from datetime import date, datetime
 from typing import get_args
 
 import click
-import msgspec
 
 from .. import clients
 from ..model import Role

@@ -6,11 +6,9 @@ that are not strings) travels beside it rather than inside it, so no value of th
     "+" [value, [[path, byte count or null], ...]] "\\n" bytes...
 """
 
-import base64
 import hashlib
 import json
 import math
-import re
 from collections.abc import Sequence
 from datetime import date, time
 from decimal import Decimal

@@ -32,7 +32,13 @@ def cost_of(count: TokenCount) -> Decimal | None:
     prices = model.get_prices(datetime.fromisoformat(f"{count.period}0").replace(tzinfo=timezone.utc))
     if (rates := _rates(_Same(prices), max(count.size, 1))) is None:
         return None
-    amounts = (count.responses, count.input_tokens, count.output_tokens, count.cache_read_tokens, count.cache_write_tokens)
+    amounts = (
+        count.responses,
+        count.input_tokens,
+        count.output_tokens,
+        count.cache_read_tokens,
+        count.cache_write_tokens,
+    )
     return sum((rate * amount for rate, amount in zip(rates, amounts, strict=True)), Decimal())
 
 
@@ -42,7 +48,9 @@ def _model(name: str) -> ModelInfo | None:
     name = _CONTEXT_SIZE.sub("", name)
     bedrock = _BEDROCK_ID.fullmatch(name)
     guesses: list[tuple[str, str | None]] = [(bedrock[1], "aws")] if bedrock else []
-    guesses += [(name, "litellm"), (name, "openrouter"), (name.rpartition("/")[2], None)] if "/" in name else [(name, None)]
+    guesses += (
+        [(name, "litellm"), (name, "openrouter"), (name.rpartition("/")[2], None)] if "/" in name else [(name, None)]
+    )
     for reference, provider in guesses:
         try:
             return calc_price(Usage(), reference, provider_id=provider).model

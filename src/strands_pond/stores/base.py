@@ -1,9 +1,6 @@
 """The interface of a store. `tests/stores/test_contract.py` is its definition."""
 
 import math
-from ..log import clock
-from . import tokens
-from .tokens import TokenCount
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -11,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import ErasedError
-from ..log import LOOSE, Head, Key, Plan, Tombstone, View
+from ..log import LOOSE, Head, Key, Plan, Tombstone, View, clock
 from ..search.index import Found, Search
+from . import tokens
+from .tokens import TokenCount
 
 Params = Sequence[Any] | Mapping[str, Any]
 

@@ -1,7 +1,7 @@
 """The tokens of model responses, in groups that each have one price."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .. import clients
 from ..log import View, all_entries, clock
@@ -54,4 +54,6 @@ def counted_in(view: View, since: int | None, until: int | None) -> Iterator[Tok
         fresh, output, cached, written = (getattr(row, column) or 0 for column in TOKEN_COLUMNS)
         if fresh + output + cached + written and (since or row.at) <= row.at < (row.at + 1 if until is None else until):
             period, size = clock.iso(clock.to_datetime(row.at))[:15], -(-(fresh + cached + written) // _STEP) * _STEP
-            yield TokenCount(row.project, row.session_id, row.source, row.model, period, size, 1, fresh, output, cached, written)
+            yield TokenCount(
+                row.project, row.session_id, row.source, row.model, period, size, 1, fresh, output, cached, written
+            )

@@ -23,6 +23,7 @@ from ..adapter import UNSET, Adapter, raising
 from ..clients.shared.projects import DEFAULT_PROJECT
 from ..errors import InvalidInputError
 from ..pond import PondLike
+from ..system.spans import span
 from .internals import require_async
 from .saver import AgentSaver
 from .teams import Team
@@ -81,7 +82,8 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
             raise InvalidInputError(
                 f"This manager already has an agent {agent.agent_id!r}. Give each agent its own agent_id or manager."
             )
-        self._savers[agent.agent_id] = AgentSaver(self._writer, self._key, agent)
+        with span("restore", *self._key):
+            self._savers[agent.agent_id] = AgentSaver(self._writer, self._key, agent)
 
     @_session_errors
     def append_message(self, message: Message, agent: "LocalAgent", **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from ..errors import ConflictError, NotFoundError
 from ..log import MAIN, Change, Key, Record, View, clock, codec, existing, value_of
 from ..log.limits import check_count, check_id
 from ..pond import PondLike
+from ..system.spans import span
 from .cursor import Cursor
 from .internals import calling_manager, new_session_agent, require_repository
 from .pairs import mend_pairs
@@ -121,7 +122,7 @@ class PondRepository(Adapter, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         check_count(offset, "offset")
         is_restore = "agent" in calling_manager()
-        with self._scope.store.read(key) as found:
+        with span("restore", *key), self._scope.store.read(key) as found:
             view = agent.check_source(existing(found, key))
             saved = agent.load(view, agent_id) if is_restore or not view.end(agent_id) else None
             if saved and saved.window and is_restore:

@@ -16,7 +16,9 @@ def span(name: str, project: str | None = None, session_id: str | None = None) -
     if trace is None or isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return _NO_SPAN
     attributes = {"pond.project": project, "session.id": session_id}
-    return _recorded(trace, provider, name, {key: well_formed(value) for key, value in attributes.items() if isinstance(value, str)})
+    return _recorded(
+        trace, provider, name, {key: well_formed(value) for key, value in attributes.items() if isinstance(value, str)}
+    )
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from ..importer import Importer
 from ..server import ServerLayout
 from ..shared.fields import Json, as_object
 from ..shared.rewriting import Rewriter
-from . import snapshots, agent, redaction, slots
+from . import agent, redaction, slots, snapshots
 from .messages import to_message
 from .resumer import StrandsResumer
 

@@ -1,9 +1,7 @@
 """Writing sessions out for people and for other programs."""
 
 import os
-import re
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

@@ -8,11 +8,9 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from ... import clients
-from ...errors import NotFoundError
-from ...log import LOOSE, View, Head, all_records, codec
-from ...model import Message, Part
+from ...log import LOOSE, View, all_records, codec
+from ...model import Part
 from ...stores.base import Listing
-from .. import reading
 from ..scope import Scope
 from .documents import Transcript, as_json_lines, as_markdown, messages_in
 

@@ -12,12 +12,10 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from ...clients.shared.fields import IMAGE_TYPES
-from ...log import Key, codec, existing
+from ...log import View, codec
 from ...model import Message, Part, Session
 from ..reading import messages_of
 from ..timeline import latest_first
-from ...log import View
-from ..scope import Scope
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_{}\[\]<>#|~&!]")
 
@@ -94,7 +92,9 @@ def _blocks(part: Part, attach: Callable[[Part], str] | None) -> Iterator[str]:
 def _contained(text: str) -> str:
     """What was said is usually Markdown, and stays so unless it would reach outside its own message."""
     is_open = len(re.findall(r"^ {0,3}(?:```|~~~)", text, re.MULTILINE)) % 2
-    reaches_out = re.search(r"<[A-Za-z/!?]|!\[|^ {0,3}(?:#{1,2}\s|\[.*\]:|=+\s*$|-+\s*$)|\]\((?!https?:)", text, re.MULTILINE)
+    reaches_out = re.search(
+        r"<[A-Za-z/!?]|!\[|^ {0,3}(?:#{1,2}\s|\[.*\]:|=+\s*$|-+\s*$)|\]\((?!https?:)", text, re.MULTILINE
+    )
     return _fenced(text) if is_open or reaches_out else text
 
 

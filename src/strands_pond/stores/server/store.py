@@ -11,8 +11,8 @@ from ...search.index import Found, Search
 from .. import Options
 from ..base import Listing, Params, Status
 from ..frames import Digests, Frame
-from ..tokens import TokenCount, counted_in
 from ..remote import RemoteStore
+from ..tokens import TokenCount, counted_in
 from . import carriers, imported, logs, queries, searching
 from .api import Api
 from .logs import ServerLog
