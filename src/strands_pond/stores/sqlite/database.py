@@ -44,6 +44,7 @@ class Database(forks.Watcher):
         self.path = path
         self._explained = Explained(path)
         self._fsync = fsync
+        self.was_migrated = False
         self._write_lock = threading.RLock()
         self._writer: apsw.Connection | None = None
         self._readers_lock = threading.Condition()
@@ -180,6 +181,7 @@ class Database(forks.Watcher):
             connection.close()
             raise
         self._start_writing(connection)
+        self.was_migrated = bool(pending)
         while pending:
             with self.writing():
                 # Another process may have got there while this one waited for the lock.

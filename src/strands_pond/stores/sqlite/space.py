@@ -14,6 +14,8 @@ from .database import Database
 
 _STEP_BYTES = MIB
 _STEP_ROWS = 1000
+_ROW_BYTES = 500
+"""What a row counts for in a step, besides its body."""
 _STEP_PAGES = 256
 _SPARE_PAGES = 16
 _INCREMENTAL = 2
@@ -28,11 +30,12 @@ def delete_records(database: Database, logs: Iterable[int]) -> None:
     while waiting:
         with database.writing() as connection:
             room = _STEP_BYTES
-            while waiting and room > 0 and not database.has_written_enough():
+            while waiting and room > 0:
                 going, room, large = _next_records(connection, waiting[0], room)
                 connection.executemany("DELETE FROM records WHERE id = ?", zip(going))
                 if not (going or large):
                     waiting.popleft()
+                    room -= _ROW_BYTES
         if large:
             _delete_large(database, *large)
         database.give_way(checkpoint=True)
@@ -60,25 +63,22 @@ def make_shrinkable(database: Database) -> None:
             database.empty_wal(wait=0)
 
 
-def drop_inner_index(database: Database) -> None:
-    """Format 1 kept the index in the store's own file."""
+def upgrade(database: Database) -> None:
+    """Format 1 kept the index in the store's own file, and could not shrink."""
     with database.reading() as connection:
-        query = "SELECT name, type, wr FROM pragma_table_list WHERE name GLOB 'index_*' ORDER BY name = 'index_state'"
-        tables: list[Any] = connection.execute(query).fetchall() if _has_inner_index(connection) else []
-    if not tables:
-        return
+        query = "SELECT name, type, wr FROM pragma_table_list WHERE name GLOB 'index_*'"
+        tables: list[Any] = connection.execute(query).fetchall()
     try:
         for name, kind, has_no_rowid in tables:
             if kind != "virtual" and not name.endswith("_config"):
                 _empty(database, name, has_no_rowid)
-        _disown(database, only_if_empty=True)
+        if tables:
+            _disown(database, "name = 'index_postings'")
     except DamagedError:
-        _disown(database, only_if_empty=False)
-    make_shrinkable(database)
-
-
-def _has_inner_index(connection: apsw.Connection) -> bool:
-    return bool(connection.execute("SELECT 1 FROM sqlite_schema WHERE tbl_name GLOB 'index_*' LIMIT 1").get)
+        _disown(database, "tbl_name GLOB 'index_*'")
+        database.vacuum()
+    if tables or database.was_migrated:
+        make_shrinkable(database)
 
 
 def _empty(database: Database, table: str, has_no_rowid: bool) -> None:
@@ -88,27 +88,25 @@ def _empty(database: Database, table: str, has_no_rowid: bool) -> None:
             if not connection.table_exists("main", table):
                 return
             columns = connection.execute("SELECT group_concat(name) FROM pragma_table_info(?) WHERE pk", (table,)).get
-            key = columns if has_no_rowid else "rowid"
-            connection.execute(f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} LIMIT 250)")
-            deleted = connection.changes()
+            key, enough = columns if has_no_rowid else "rowid", connection.pragma("freelist_count") + 2 * _STEP_PAGES
+            while deleted and connection.pragma("freelist_count") < enough:
+                connection.execute(f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} LIMIT 20)")
+                deleted = connection.changes()
         database.give_way(checkpoint=True)
 
 
-def _disown(database: Database, only_if_empty: bool) -> None:
-    """Take the index out of the schema without reading it, as DROP would."""
+def _disown(database: Database, condition: str) -> None:
+    """Take these parts of the old index out of the schema without reading them, as DROP would. Then drop the rest."""
     with database.writing() as connection:
         version = connection.pragma("schema_version")
-        going = "name = 'index_postings'" if only_if_empty else "tbl_name GLOB 'index_*'"
         connection.execute(
-            f"PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE {going};"
+            f"PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE {condition};"
             f"PRAGMA schema_version = {version + 1}; PRAGMA writable_schema = RESET"
         )
         query = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'index_*'"
         for (name,) in connection.execute(query).fetchall():
             connection.execute(f"DROP TABLE {name!s}")
         connection.execute("INSERT INTO purges DEFAULT VALUES")
-    if not only_if_empty:
-        database.vacuum()
 
 
 def _next_records(connection: apsw.Connection, log: int, room: int) -> tuple[list[int], int, tuple[int, int] | None]:
@@ -120,7 +118,7 @@ def _next_records(connection: apsw.Connection, log: int, room: int) -> tuple[lis
             if size > 2 * _STEP_BYTES:
                 return going, 0, (record, size)
             going.append(record)
-            if (room := room - size - 500) <= 0:
+            if (room := room - size - _ROW_BYTES) <= 0:
                 break
     finally:
         rows.close(force=True)

@@ -37,7 +37,7 @@ class SqliteStore(Erasing):
     def __init__(self, path: Path, *, fsync: bool = True, create: bool = True) -> None:
         self.url = str(path)
         self.database = Database(path, fsync=fsync, create=create)
-        space.drop_inner_index(self.database)
+        space.upgrade(self.database)
         self._index = Index(self.database)
         self._purger = Purger(self.database, self._index.upkeep)
 
