@@ -42,6 +42,13 @@ class Adapter:
         self._writer.release()
 
 
+class _SharedPond(Pond):
+    """A handle that every adapter on its URL uses, so that none of them may close it for good."""
+
+    def close(self) -> None:
+        self._scope.writer.release()
+
+
 def _shared_pond(url: str) -> Pond:
     """One handle for each URL, so that an adapter for each request shares its connections."""
     settings = (
@@ -52,7 +59,7 @@ def _shared_pond(url: str) -> Pond:
     with _shared_lock:
         pond = _shared.get((url, *settings))
         if pond is None or pond._scope.store.is_stale():
-            pond = _shared[(url, *settings)] = Pond(url)
+            pond = _shared[(url, *settings)] = _SharedPond(url)
         return pond
 
 

@@ -46,6 +46,10 @@ class NotFoundError(PondError):
 class ConflictError(PondError):
     """Another writer changed the same data first."""
 
+    @classmethod
+    def rewound(cls, session_id: str) -> "ConflictError":
+        return cls(f"Session {session_id!r} has been rewound. Reload it by creating the agent again, then retry.")
+
 
 class ContinuedError(ConflictError):
     """A session made from the one being erased has a conversation of its own."""

@@ -104,6 +104,10 @@ class Message(Result, Struct):
     """Copied from the session that this one was converted, branched or forked from."""
     unknown: list[str] = []
     """The kinds of record or block here that this version does not understand. The store has them even so."""
+    rewound: bool = False
+    """Taken back by `rewind`."""
+    annotations: dict[str, Any] = {}
+    """What `annotate` has noted on it."""
 
     @classmethod
     def _derived(cls) -> tuple[str, ...]:

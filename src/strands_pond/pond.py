@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_args
 
-from .errors import DamagedError, InvalidInputError, NotFoundError, PondError
-from .log import amend, clock, codec
-from .log.limits import MAX_METADATA_BYTES, MAX_QUERY_LENGTH, check_count, check_id
+from .errors import DamagedError, InvalidInputError, PondError
+from .log import clock
+from .log.limits import MAX_QUERY_LENGTH, check_count, check_id
 from .model import Hit, Message, Role, Session
-from .operations import copying, erasing, reading, recovering, resuming, usage
+from .operations import copying, describing, erasing, reading, recovering, resuming, rewinding, usage
+from .operations.listing import Before, list_sessions
 from .operations.redacting import calls as redacting
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
@@ -34,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PondLike: TypeAlias = "Pond | PathLike | None"
+
+_Id = TypeVar("_Id", bound=str | None)
 
 _writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
 
@@ -103,44 +106,78 @@ class Pond:
         self,
         source: str | None = None,
         limit: int | None = None,
-        before: Session | str | datetime | None = None,
+        before: Before | None = None,
         *,
+        since: date | None = None,
         prefix: str | None = None,
         subagents: bool = False,
     ) -> list[Session]:
         """Sessions, the latest updated first. For the next page, pass the last one as `before`.
 
-        With `prefix`, only those whose ids start with it. A subagent belongs to its parent, and is listed only with
-        `subagents`.
+        Its `(updated_at, id)` does as well. With `since`, only those updated from then on. With `prefix`, only those
+        whose ids start with it. A subagent belongs to its parent, and is listed only with `subagents`.
         """
         source, prefix = _optional_id(source, "source"), _optional_id(prefix, "prefix")
-        listing = Listing(self._scope.project, source, prefix, limit=_optional_count(limit), for_people=not subagents)
-        return reading.sessions(self._scope, listing, before)
+        listing = Listing(
+            self._scope.project,
+            source,
+            prefix,
+            limit=_optional_count(limit),
+            for_people=not subagents,
+            since=_bound(since, days_after=0),
+        )
+        return list_sessions(self._scope, listing, before)
 
     def session(self, session_id: str) -> Session:
         return reading.head_of(self._scope, session_id).session()
 
     def history(
-        self, session_id: str, limit: int | None = None, before: Message | str | None = None, *, injected: bool = False
+        self,
+        session_id: str,
+        limit: int | None = None,
+        before: Message | str | None = None,
+        *,
+        after: Message | str | None = None,
+        around: Message | str | None = None,
+        injected: bool = False,
+        rewound: bool = False,
     ) -> list[Message]:
         """The last `limit` messages, oldest first. For the page before, pass the first one, or its id, as `before`.
 
-        Messages that a client injected, such as its instructions and summaries, are included only on request.
+        Args:
+            after: Give the first `limit` messages after this one instead.
+            around: Give `limit` messages with this one in the middle.
+            injected: Include what a client injected, such as its instructions and summaries.
+            rewound: Include what `rewind` took back.
         """
-        before = before.id if isinstance(before, Message) else before
-        return reading.history(self._scope, session_id, _optional_count(limit), before, injected)
+        page = reading.Page(_optional_count(limit), _message_id(before), _message_id(after), _message_id(around))
+        return reading.history(self._scope, session_id, page, injected, rewound)
 
-    def update(self, session_id: str, title: str | None = None, metadata: Mapping[str, Any] | None = None) -> Session:
-        """Set a session's title, or replace its metadata. An empty title goes back to the first prompt."""
-        changes: dict[str, Any] = {}
-        if title is not None:
-            changes["title"] = None if title == "" else check_id(title, "title")
-        if metadata is not None:
-            changes["metadata"] = _checked_metadata(metadata)
-        key = self._scope.key(session_id)
-        if (head := self._scope.writer.write(key, amend(**changes))) is None:
-            raise NotFoundError.of(key)
-        return head.session()
+    def update(
+        self,
+        session_id: str,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        merge: bool = False,
+    ) -> Session:
+        """Set a session's title, or replace its metadata. With `merge`, only the keys that are given are replaced.
+
+        An empty title goes back to the first prompt. On a project's handle, the session need not have begun.
+        """
+        return describing.update(self._scope, session_id, title, metadata, merge)
+
+    def annotate(self, /, session_id: str, message_id: Message | str, **values: Any) -> Message:
+        """Merge these values into a message's `annotations`, and give the message. No model sees them."""
+        return describing.annotate(self._scope, session_id, _message_id(message_id), values)
+
+    def rewind(self, session_id: str, before: Message | str) -> list[Message]:
+        """Take back this message and all that follow it, and give them. The chat carries on from there.
+
+        They leave the agents' windows, the history, search and recall. They are still stored, and their tokens still
+        count. An agent that was made before this gets a `ConflictError`.
+        """
+        return rewinding.rewind(self._scope, session_id, _message_id(before))
 
     def search(
         self,
@@ -241,7 +278,7 @@ class Pond:
         request = resuming.Request(
             to=to,
             cwd=None if cwd is None else os.path.realpath(os.path.expanduser(cwd)),
-            before=before.id if isinstance(before, Message) else before,
+            before=_message_id(before),
             project=project,
             agent_id=_optional_id(agent_id, "agent id"),
             folder=None if folder is None else Path(folder).absolute(),
@@ -252,9 +289,8 @@ class Pond:
 
     def redact(self, session_id: str, message_id: Message | str, *, replacement: str = "[redacted]") -> RedactReport:
         """Replace one message's content: here, in its origin and in every copy. The bytes are then gone."""
-        message_id = message_id.id if isinstance(message_id, Message) else message_id
         with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run=False):
-            return redacting.redact(self._scope, self._scope.key(session_id), message_id, replacement)
+            return redacting.redact(self._scope, self._scope.key(session_id), _message_id(message_id), replacement)
 
     def scrub(
         self,
@@ -355,14 +391,8 @@ def _check_choice(value: object, what: str, choices: tuple[str, ...]) -> None:
         raise InvalidInputError(f"The {what} is one of {', '.join(choices)}; not {value!r}.")
 
 
-def _checked_metadata(metadata: Mapping[str, Any]) -> Any:
-    if not isinstance(metadata, Mapping):
-        raise InvalidInputError(f"Metadata is a dictionary, not a {type(metadata).__name__}.")
-    # Nested as it will be stored, so that the nesting limit is met here and not half way through the write.
-    body = codec.encode([dict(metadata)], "metadata", skip=1)
-    if len(body) > MAX_METADATA_BYTES:
-        raise InvalidInputError(f"The metadata takes {len(body):,} bytes; the limit is {MAX_METADATA_BYTES:,}.")
-    return codec.decode(body)[0]
+def _message_id(message: Message | _Id) -> str | _Id:
+    return message.id if isinstance(message, Message) else message
 
 
 def _bound(day_or_time: date | None, days_after: int) -> int | None:

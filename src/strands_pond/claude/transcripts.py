@@ -15,9 +15,10 @@ from ..clients.claude.layout import SIDE_CALLS
 from ..clients.shared.lines import Line
 from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
-from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View, clock, codec
+from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View, annotations, clock, codec
 from ..log.limits import check_id
 from ..operations import erasing
+from ..operations.writer import claiming
 from ..pond import PondLike
 from ..stores.base import Listing
 from .forks import Forks, is_copy
@@ -97,7 +98,7 @@ class Transcripts(Adapter):
                 missing = tally.missing(view, lines, Counter() if whole else None) if view or may_create else []
                 return _change(view, key, missing) if missing else None
 
-            return self._writer.write(key, plan)
+            return self._writer.write(key, claiming(plan))
 
     def _project(self, project_key: str) -> str:
         return self._scope.project or check_id(project_key, "project key")
@@ -148,5 +149,7 @@ def _remove_stream(stream: str, view: View | None) -> Change | None:
     files = sorted({name for record in records for name in spills.names_in(record)})
     removals = [Record(stream, record.slot, REMOVED) for record in records]
     removals += [Record(MAIN, name, REMOVED) for name in files if view.get(MAIN, name)]
+    noted = (annotations.PREFIX + record.message_id for record in records if info.annotated)
+    removals += [Record(MAIN, name, REMOVED) for name in noted if view.get(MAIN, name)]
     deleted = [*info.deleted, *map(codec.digest, (stream, *files))]
     return Change(removals, info.but(deleted=deleted), view.head.updated_at, purge=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import UnsupportedError
-from ..log import INHERITED, INJECTED, REPEAT, Head, Record, View
+from ..log import INHERITED, INJECTED, REPEAT, REWOUND, Head, Record, View, annotations, codec
 from ..model import Message
 from .base import Client
 from .canonical import Canonical
@@ -22,6 +22,9 @@ CLIENTS: list[Client] = [
     Codex(),
     Opencode(),
 ]
+
+PRESUMED = CLIENTS[0]
+"""Whose a session is taken to be, until a client writes to it."""
 
 _BY_FORMAT = {client.source: client for client in (*CLIENTS, Canonical())}
 _UNKNOWN = Client()
@@ -64,6 +67,9 @@ def rewrite(format_name: str, record: Record, editor: Editor) -> tuple[bytes, Re
     """The record's body as the editor leaves it, and an account of what was done."""
     client = of(format_name)
     rewriter = Rewriter(editor, client.free_fields, client.mend)
+    if annotations.are_in(record):
+        new = rewriter.visit(codec.decode(record.body), is_free=True)
+        return codec.encode(new) if rewriter.edits else record.body, rewriter
     return client.rewrite(record, rewriter), rewriter
 
 
@@ -86,8 +92,8 @@ def _read(read: Reader, record: Record) -> Message | None:
     if message:
         note.mark(message)
         message.id, message.stream = record.message_id, record.stream
-        message.inherited = bool(record.marks & INHERITED)
-        if record.marks & INJECTED:
-            for part in message.parts:
+        if record.marks:
+            message.inherited, message.rewound = bool(record.marks & INHERITED), bool(record.marks & REWOUND)
+            for part in message.parts if record.marks & INJECTED else ():
                 part.injected = True
     return message

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 
+from ..errors import UnsupportedError
 from ..log import MAIN, Info, Record, View, codec
 from ..model import Message
 from .importer import Importer
@@ -48,6 +49,13 @@ class Client:
         """What the client would send its model now, or just before that record: one branch, after compaction."""
         records = view.entries(MAIN, stop=before.position) if before else view.entries(MAIN)
         return list(filter(None, map(self.reader(view), records)))
+
+    def rewind(self, view: View, before: Record) -> list[Record]:
+        """The records that take back this entry and all after it: each marked `REWOUND`, and the client's state."""
+        raise UnsupportedError(
+            f"Session {view.head.key.session_id!r} cannot be rewound in place, since {view.head.info.source} keeps its "
+            f"own copy. Branch it with `resume(..., before={before.message_id!r})`."
+        )
 
     def is_subagent(self, stream: str) -> bool:
         """Whether this stream of a session holds a subagent's work."""

@@ -3,7 +3,7 @@
 from .changes import Change, Plan, amend, differences
 from .heads import Copied, FirstPrompt, Head, Info
 from .keys import LOOSE, Key, Kind, Tombstone, bans, new_epoch, rules_out
-from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, UNBILLED, Record
+from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, REWOUND, UNBILLED, Record
 from .views import (
     View,
     all_entries,
@@ -11,6 +11,7 @@ from .views import (
     backwards,
     existing,
     find_message,
+    forwards,
     stream_backwards,
     stream_forwards,
     value_of,
@@ -26,6 +27,7 @@ __all__ = [
     "REDACTED",
     "REMOVED",
     "REPEAT",
+    "REWOUND",
     "UNBILLED",
     "Change",
     "Copied",
@@ -46,6 +48,7 @@ __all__ = [
     "differences",
     "existing",
     "find_message",
+    "forwards",
     "new_epoch",
     "rules_out",
     "stream_backwards",

@@ -68,6 +68,12 @@ class Info(Struct, forbid_unknown_fields=True):
     """Whether it has a `Ledger` of text that was taken out."""
     recalled: bool = False
     """Whether a tool has quoted it in another session."""
+    annotated: bool = False
+    """Whether any of its messages has annotations."""
+    rewinds: int = 0
+    """How many times it has been rewound. An agent that saw another number is out of date."""
+    unclaimed: bool = False
+    """Whether it was given a title before any client wrote to it, so that its source is only a guess."""
     copied: Copied | None = None
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""
@@ -108,6 +114,11 @@ class Head(Struct, frozen=True):
     @property
     def format(self) -> str:
         return self.info.format or self.info.source
+
+    @property
+    def life(self) -> tuple[int, int]:
+        """It changes when the session is erased or rewound, and what was read of it earlier no longer holds."""
+        return self.epoch, self.info.rewinds
 
     @property
     def title(self) -> str | None:

@@ -23,6 +23,8 @@ REPEAT: Final = 2
 """A client wrote this message again, changed. It is kept for a native restore, and not shown twice."""
 INJECTED: Final = 8
 """No one said it, though its body does not show that. A conversation manager's summary is one."""
+REWOUND: Final = 128
+"""It was taken back. It is out of the window, the history and search, and its tokens still count."""
 REDACTED: Final = 4
 """It took the place of text that must not come back, here or in any copy."""
 EDITED: Final = 20
@@ -53,6 +55,10 @@ class Record(Struct, gc=False):
     def counts_elsewhere(self) -> bool:
         """Whether another session has the original, so that search and SQL pass this over."""
         return self.marks & (INHERITED | ORPHANED) == INHERITED
+
+    @property
+    def is_rewound(self) -> bool:
+        return bool(self.marks & REWOUND)
 
     @property
     def is_redaction(self) -> bool:

@@ -49,17 +49,27 @@ def all_entries(view: View) -> list[Record]:
 
 def backwards(view: View, before: Record | None = None) -> Iterator[Record]:
     """The entries that come before this one, or all of them, from the latest back. It reads only what is taken."""
-
-    def stop(stream: str) -> int:
-        if before is None:
-            return view.end(stream)
-        if stream == before.stream:
-            return before.position
-        # The first position whose entry, or the nearest below it, is not earlier.
-        return bisect_left(range(view.end(stream)), before.seq, key=lambda position: _seq_up_to(view, stream, position))
-
-    streams = [stream_backwards(view, stream, stop(stream)) for stream in view.streams()]
+    streams = [
+        stream_backwards(view, stream, _place_of(view, stream, before) if before else view.end(stream))
+        for stream in view.streams()
+    ]
     return heapq.merge(*streams, key=attrgetter("seq"), reverse=True)
+
+
+def forwards(view: View, after: Record) -> Iterator[Record]:
+    """The entries that come after this one. It reads only what is taken."""
+    streams = [
+        stream_forwards(view, stream, _place_of(view, stream, after) + (stream == after.stream))
+        for stream in view.streams()
+    ]
+    return heapq.merge(*streams, key=attrgetter("seq"))
+
+
+def _place_of(view: View, stream: str, record: Record) -> int:
+    """The stream's first position whose entry, or the nearest below it, is not earlier than the record."""
+    if stream == record.stream:
+        return record.position
+    return bisect_left(range(view.end(stream)), record.seq, key=lambda position: _seq_up_to(view, stream, position))
 
 
 def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:

@@ -119,6 +119,7 @@ class _Session:
                 clashes = True
         deleted = list(dict.fromkeys([*stored.info.deleted, *source.info.deleted]))
         info = stored.info.but(summary=None, deleted=deleted, unknown=source.info.unknown | stored.info.unknown)
+        info = info.but(annotated=info.annotated or source.info.annotated)
         takes_back = bool(taken_back)
         if clashes:
             # Both have changed. What the source took back is carried over even so.

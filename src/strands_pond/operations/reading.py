@@ -1,37 +1,20 @@
-"""Listing sessions, reading their history, and searching it."""
+"""Reading sessions and their history, and searching it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from datetime import datetime
-from itertools import islice
+from itertools import chain, islice, takewhile
+from typing import NamedTuple
 
 from .. import clients
-from ..log import Head, Key, Record, View, clock, existing, find_message
-from ..model import Hit, Message, Session
+from ..errors import InvalidInputError
+from ..log import REWOUND, Head, Key, Record, View, annotations, clock, existing, find_message
+from ..model import Hit, Message
 from ..search.index import Found, Search
 from ..search.query import Query, parse
 from ..search.snippets import snippet
 from ..stores.base import Listing
 from ..system.spans import span
 from .scope import Scope
-from .timeline import latest_first
-
-
-def sessions(scope: Scope, listing: Listing, before: Session | str | datetime | None) -> list[Session]:
-    if isinstance(before, datetime):
-        # As a cursor, a time would let in the silent sessions that are newer.
-        cursor = (clock.to_micros(before), Key("", ""))
-        found = scope.store.heads(replace(listing, before=cursor))
-        if any(head.updated_at >= cursor[0] for head in found):
-            found = scope.store.heads(replace(listing, before=cursor, limit=None))
-        return [head.session() for head in found if head.updated_at < cursor[0]][: listing.limit]
-    if before is not None and not isinstance(before, Session):
-        # The listing's own time for it, which on S3 can trail the log's.
-        before = (listed_head(scope, scope.key(before)) or head_of(scope, before)).session()
-    if before:
-        cursor = (clock.to_micros(before.updated_at), Key(before.project, before.id))
-        listing = replace(listing, before=cursor, before_is_silent=listing.for_people and before.silent)
-    return [head.session() for head in scope.store.heads(listing)]
+from .timeline import earliest_first, latest_first
 
 
 def listed_head(scope: Scope, key: Key) -> Head | None:
@@ -46,21 +29,54 @@ def head_of(scope: Scope, session_id: str) -> Head:
         return existing(view, key).head
 
 
-def history(scope: Scope, session_id: str, limit: int | None, before: str | None, injected: bool) -> list[Message]:
+class Page(NamedTuple):
+    """Which part of a history to read. The ids are those of messages."""
+
+    limit: int | None
+    before: str | None
+    after: str | None
+    around: str | None
+
+
+def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: bool) -> list[Message]:
+    if page.around is not None and (page.before, page.after) != (None, None):
+        raise InvalidInputError("Give around by itself, with neither before nor after.")
     key = scope.key(session_id)
     with scope.store.read(key) as found:
         view = existing(found, key)
-        records = latest_first(view, None if before is None else find_message(view, before))
-        return list(islice(messages_of(view, records, injected), limit))[::-1]
+        before, after, around = (None if name is None else find_message(view, name) for name in page[1:])
+
+        def first(records: Iterable[Record]) -> list[Message]:
+            return list(islice(messages_of(view, records, injected, rewound), page.limit))
+
+        if around:
+            later = first(chain([around], earliest_first(view, around)))
+            return _centred(first(latest_first(view, around)), later, page.limit)
+        if after and before:
+            between = takewhile(lambda record: record != before, earliest_first(view, after))
+            return first(between) if after in latest_first(view, before) else []
+        return first(earliest_first(view, after)) if after else first(latest_first(view, before))[::-1]
 
 
-def messages_of(view: View, records: Iterable[Record], injected: bool = False) -> Iterator[Message]:
+def _centred(earlier: list[Message], later: list[Message], limit: int | None) -> list[Message]:
+    """Both lists start at the centre. Where one is short, the other makes up the number."""
+    if limit is not None:
+        earlier = earlier[: max(limit // 2, limit - len(later))]
+        later = later[: limit - len(earlier)]
+    return earlier[::-1] + later
+
+
+def messages_of(
+    view: View, records: Iterable[Record], injected: bool = False, rewound: bool = False
+) -> Iterator[Message]:
     head, read = view.head, clients.reader(view)
     clients.require(head)
     for record in records:
-        message = read(record)
+        message = None if record.marks & REWOUND and not rewound else read(record)
         if message and (bool(message.parts) if injected else message.role != "system" and not message.injected):
             message.created_at = message.created_at or clock.to_datetime(head.info.created_at)
+            if head.info.annotated:
+                message.annotations = annotations.of(view, record)
             yield message
 
 

@@ -103,7 +103,7 @@ class _Resumption:
 
         def plan(earlier: View | None) -> Decision[bool]:
             if earlier:
-                return Decision(None, not lineage.is_continued(earlier))
+                return Decision(None, not (lineage.is_continued(earlier) or earlier.head.info.rewinds))
             return Decision(Change(records, info.but(metadata=source.info.metadata)), True)
 
         lineage.link(self._scope.writer, source.key, key)

@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from .. import clients
-from ..log import MAIN, Record, View, backwards, stream_backwards, stream_forwards
+from ..log import MAIN, Record, View, backwards, forwards, stream_backwards, stream_forwards
 
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 
@@ -33,6 +33,20 @@ def latest_first(view: View, before: Record | None) -> Iterator[Record]:
             stop, before = before.position, None
         if before is None and start < stop:
             yield from takewhile(lambda record: record.position >= start, stream_backwards(view, stream, stop))  # noqa: B023
+
+
+def earliest_first(view: View, after: Record) -> Iterator[Record]:
+    """The entries that come after this one."""
+    subagents = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
+    if not subagents:
+        yield from forwards(view, after)
+        return
+    is_past = False
+    for stream, start, stop in _runs(view, subagents):
+        if after.stream == stream and start <= after.position < stop:
+            start, is_past = after.position + 1, True
+        if is_past:
+            yield from takewhile(lambda record: record.position < stop, stream_forwards(view, stream, start))  # noqa: B023
 
 
 def _runs(view: View, subagents: list[str]) -> list[_Run]:

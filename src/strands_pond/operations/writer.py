@@ -96,6 +96,20 @@ class Writer:
         self.release()
 
 
+def claiming(plan: Plan) -> Plan:
+    """The plan, for a client that was not the one presumed: a session with only a title counts as none."""
+
+    def claim(view: View | None) -> Change | None:
+        if view is None or not view.head.info.unclaimed:
+            return plan(view)
+        if (change := plan(None)) and change.info:
+            given = view.head.info
+            change.info = change.info.but(title=given.title or change.info.title, metadata=given.metadata)
+        return change
+
+    return claim
+
+
 def _completed(plan: Plan, view: View | None) -> Change | None:
     change = plan(view)
     if change is None:
@@ -104,7 +118,8 @@ def _completed(plan: Plan, view: View | None) -> Change | None:
         guard(view, change)
     before = change.info or (view.head.info if view else None)
     assert before is not None
-    info = before.but(cleared=False) if before.cleared and any(record.body for record in change.records) else before
+    is_first = (before.cleared or before.unclaimed) and any(record.body for record in change.records)
+    info = before.but(cleared=False, unclaimed=False) if is_first else before
     if view is None and clients.of(info.format or info.source).revision:
         info = info.but(silent=True)
     if (info := with_opening(info, change.records)) is not before:
@@ -115,7 +130,7 @@ def _completed(plan: Plan, view: View | None) -> Change | None:
 def with_opening(info: Info, records: Iterable[Record]) -> Info:
     """Note whether anything has been said, and the first prompt, so that a listing reads no record.
 
-    The first prompt follows its entry if that is redacted.
+    The first prompt follows its entry if that is redacted or rewound.
     """
     format_name = info.format or info.source
     for record in records if clients.is_known(format_name) else ():
@@ -128,7 +143,9 @@ def with_opening(info: Info, records: Iterable[Record]) -> Info:
         if first and first.message_id != record.message_id:
             continue
         is_prompt = message and message.role == "user" and not clients.of(format_name).is_subagent(record.stream)
-        words = " ".join(message.text[: 10 * TITLE_LENGTH].split()) if message and is_prompt else ""
+        words = (
+            " ".join(message.text[: 10 * TITLE_LENGTH].split()) if message and is_prompt and not message.rewound else ""
+        )
         if (prompt := FirstPrompt(record.message_id, words[:TITLE_LENGTH]) if words else None) != first:
             info = info.but(first_prompt=prompt)
     return info

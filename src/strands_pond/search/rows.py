@@ -103,4 +103,6 @@ def given_title(head: Head) -> str:
 
 
 def text_for(corpus: Corpus, message: Message) -> str:
+    if message.rewound:
+        return ""
     return message.tool_text if corpus is Corpus.TOOLS else message.text

@@ -31,6 +31,7 @@ class Listing:
     """Whether to leave out subagents, and put the sessions in which nothing was said after all the others."""
     before_is_silent: bool = False
     """Whether `before` is one of those."""
+    since: int | None = None
 
     def admits(self, head: Head) -> bool:
         info = head.info
@@ -38,6 +39,7 @@ class Listing:
             (self.hidden or not (head.key.session_id == LOOSE or info.cleared))
             and not (self.for_people and info.subagent and (info.parent or info.silent))
             and self.project in (None, head.key.project)
+            and (self.since is None or head.updated_at >= self.since)
             and self.source in (None, info.source)
             and head.key.session_id.startswith(self.id_prefix or "")
             and (self.before is None or self._rank(head) < (not self.before_is_silent, *self.before))

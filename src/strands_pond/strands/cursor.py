@@ -28,6 +28,7 @@ class Cursor:
         self._stream = stream
         self._values = watched
         self._epoch = view.head.epoch if view else None
+        self._rewinds = view.head.info.rewinds if view else None
         self._version = view.head.version if view else 0
         self.end = view.end(stream) if view else 0
         self._has_conflict = False
@@ -70,6 +71,9 @@ class Cursor:
             is_behind = view is not None and self._is_behind(agent.check_source(view))
             records = build(view)
             if view and is_behind and not even_if_behind:
+                if self._was_rewound(view):
+                    self._has_conflict = True
+                    raise ConflictError.rewound(self.key.session_id)
                 # It may be this very write, whose answer was lost.
                 if not all(_is_stored(view, record) for record in records):
                     raise self.conflict()
@@ -81,6 +85,7 @@ class Cursor:
         head, (records, is_behind) = writing.write(self._writer, self.key, plan)
         if head:
             self._epoch = head.epoch
+            self._rewinds = head.info.rewinds if self._rewinds is None else self._rewinds
             self._version = self._version if is_behind else head.version
             self.end = self._end_after(records)
 
@@ -88,11 +93,16 @@ class Cursor:
         """Whether the stream has changed, by more than these records."""
         if view.head.version == self._version:
             return False
+        if self._was_rewound(view):
+            return True
         written = {record.slot for record in own}
         stored = (view.get(self._stream, name) for name in self._values if name not in written)
         return view.end(self._stream) != self._end_after(own) or any(
             value and value.seq > self._version and not value.is_redaction for value in stored
         )
+
+    def _was_rewound(self, view: View) -> bool:
+        return self._rewinds not in (None, view.head.info.rewinds)
 
     def _end_after(self, records: Sequence[Record]) -> int:
         end = self.end

@@ -10,7 +10,7 @@ from strands.types.tools import AgentTool
 
 from ..adapter import UNSET, Adapter
 from ..errors import InvalidInputError, NotFoundError
-from ..log import Record, View, codec, existing, find_message, stream_forwards
+from ..log import Record, View, codec, existing, find_message, stream_backwards, stream_forwards
 from ..log.limits import MAX_QUERY_LENGTH, check_count
 from ..model import Hit, Message
 from ..operations.reading import messages_of
@@ -137,6 +137,8 @@ class PondMemoryStore(Adapter):
                 raise NotFoundError(f"Session {session_id!r} is not one to recall.")
             view = existing(found, key)
             start = find_message(view, message_id)
+            if start.is_rewound:
+                raise NotFoundError(f"Message {message_id!r} was taken back.")
             for message in _spoken(view, stream_forwards(view, start.stream, start.position)):
                 text = message.text[offset:]
                 message_ids.append(message.id)
@@ -157,7 +159,10 @@ def _spoken(view: View, records: Iterable[Record]) -> Iterable[Message]:
 def _around(view: View, hit: Hit) -> list[Message]:
     """The hit, with the turn before it and the turn after."""
     record = find_message(view, hit.message_id)
-    earlier = reversed(view.entries(record.stream, max(record.position - _LOOK_AROUND, 0), record.position))
+    if record.is_rewound:
+        return []
+    kept = (entry for entry in stream_backwards(view, record.stream, record.position) if not entry.is_rewound)
+    earlier = islice(kept, _LOOK_AROUND)
     return [
         *islice(_spoken(view, earlier), 1),
         *islice(_spoken(view, stream_forwards(view, record.stream, record.position)), 2),

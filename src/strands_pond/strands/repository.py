@@ -109,7 +109,7 @@ class PondRepository(Adapter, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         with self._scope.store.read(key) as view:
             record = agent.check_source(view).get(agent_id, check_count(message_id, "message id")) if view else None
-        return _session_messages([record])[0] if record else None
+        return _session_messages([record])[0] if record and not record.is_rewound else None
 
     @_session_errors
     def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:

@@ -12,16 +12,15 @@ from strands.types.exceptions import StorageError
 from ..adapter import UNSET, Adapter, raising
 from ..clients.shared.projects import DEFAULT_PROJECT
 from ..errors import UnsupportedError
-from ..log import Key
 from ..pond import PondLike
 from ..search.english import STOP_WORDS
 from ..search.words import fold, words
 from .internals import calling_agent, namespaced, require_async, require_snapshots
-from .values import Values
+from .values import Lives, Values
 from .workers import off_the_loop
 
 _storage_errors = raising(StorageError)
-_seen: WeakKeyDictionary[Any, dict[str, dict[Key, int]]] = WeakKeyDictionary()
+_seen: WeakKeyDictionary[Any, dict[str, Lives]] = WeakKeyDictionary()
 
 
 class PondStorage(Adapter):
@@ -41,11 +40,11 @@ class PondStorage(Adapter):
 
     @_storage_errors
     async def write(self, key: str, data: bytes) -> None:
-        await off_the_loop(self._values.write, key, data, self._epochs())
+        await off_the_loop(self._values.write, key, data, self._lives())
 
     @_storage_errors
     async def read(self, key: str) -> bytes | None:
-        return await off_the_loop(self._values.read, key, self._epochs())
+        return await off_the_loop(self._values.read, key, self._lives())
 
     @_storage_errors
     async def delete(self, key: str) -> None:
@@ -65,7 +64,7 @@ class PondStorage(Adapter):
             return await KeywordSearchStrategy().search(self, query)
         return [StorageSearchResult(*result) for result in found]
 
-    def _epochs(self) -> dict[Key, int]:
+    def _lives(self) -> Lives:
         """What the calling agent has seen. A snapshot does not say which life of an id it belongs to."""
         caller = calling_agent()
         return {} if caller is None else _seen.setdefault(caller, {}).setdefault(self.pond.url, {})

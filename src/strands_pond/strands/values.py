@@ -5,7 +5,7 @@ from typing import Any
 from ..clients.strands import agent, slots, snapshots
 from ..clients.strands.drafts import Draft, Positions
 from ..clients.strands.snapshots import Route, route
-from ..errors import ErasedError, InvalidInputError
+from ..errors import ConflictError, ErasedError, InvalidInputError
 from ..log import LOOSE, MAIN, REMOVED, Change, Head, Key, Record, View, all_records, codec
 from ..log.limits import MAX_POSITION
 from ..operations import erasing
@@ -16,14 +16,16 @@ from ..stores.base import Erasing, Listing
 from ..system.spans import span
 from . import writing
 
+Lives = dict[Key, tuple[int, int]]
+
 
 class Values:
     def __init__(self, writer: Writer, project: str) -> None:
         self._writer = writer
         self._project = project
 
-    def write(self, name: str, data: bytes, epochs: dict[Key, int]) -> None:
-        """`epochs` has the sessions that the caller has seen before. If one has been erased since, this raises."""
+    def write(self, name: str, data: bytes, lives: Lives) -> None:
+        """`lives` has the sessions that the caller has seen. If one has been erased or rewound since, this raises."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f"The data for {name!r} must be bytes, not {type(data).__name__}.")
         key, to = self._place(name)
@@ -32,19 +34,21 @@ class Values:
         with self._writer.memo((key, to.agent_id), Positions) as positions:
 
             def plan(view: View | None) -> Decision[None]:
-                if key in epochs and (view is None or view.head.epoch != epochs[key]):
+                if key in lives and (view is None or view.head.epoch != lives[key][0]):
                     raise ErasedError.of(key.session_id)
+                if view and lives.get(key, view.head.life) != view.head.life:
+                    raise ConflictError.rewound(key.session_id)
                 draft = Draft(view and agent.check_source(view), name, to)
                 draft.put(bytes(data) if runs is None else draft.snapshot(runs, positions))
                 return Decision(draft.change(), None)
 
             head, _ = writing.write(self._writer, key, plan)
-        _note(head, epochs)
+        _note(head, lives)
 
-    def read(self, name: str, epochs: dict[Key, int]) -> bytes | None:
+    def read(self, name: str, lives: Lives) -> bytes | None:
         key, to = self._place(name)
         with span("restore" if to.agent_id else "read", *key), self._writer.store.read(key) as view:
-            _note(view.head if view else None, epochs)
+            _note(view.head if view else None, lives)
             return snapshots.read_value(view, name, to) if view else None
 
     def delete(self, name: str) -> None:
@@ -117,9 +121,9 @@ class Values:
         return {LOOSE} | {head.key.session_id for group in heads for head in group}
 
 
-def _note(head: Head | None, epochs: dict[Key, int]) -> None:
+def _note(head: Head | None, lives: Lives) -> None:
     if head and head.key.session_id != LOOSE:
-        epochs.setdefault(head.key, head.epoch)
+        lives.setdefault(head.key, head.life)
 
 
 def _is_managed(view: View) -> bool:

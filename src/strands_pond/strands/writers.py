@@ -11,7 +11,7 @@ from strands.types.session import SessionAgent, SessionMessage
 from ..clients.strands import agent, slots
 from ..clients.strands.messages import extends
 from ..errors import NotFoundError
-from ..log import EDITED, REDACTED, Record, View, codec
+from ..log import EDITED, REDACTED, REWOUND, Record, View, codec
 from ..log.limits import check_count
 from .cursor import Build, Cursor
 from .internals import calling_manager, internal_state
@@ -111,8 +111,8 @@ class AgentWriter:
             if not stored:
                 session_id = self._cursor.key.session_id
                 raise NotFoundError(f"Agent {self._id!r} of session {session_id!r} has no message {position}.")
-            created_at = slots.entry_in(stored).created_at
-            return [slots.entry(self._id, position, replacement, created_at, changed.updated_at, EDITED)]
+            created_at, marks = slots.entry_in(stored).created_at, EDITED | stored.marks & REWOUND
+            return [slots.entry(self._id, position, replacement, created_at, changed.updated_at, marks)]
 
         self._write(build, even_if_behind=True)
 

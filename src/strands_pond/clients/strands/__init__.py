@@ -11,7 +11,7 @@ from ..importer import Importer
 from ..server import ServerLayout
 from ..shared.fields import Json, as_object
 from ..shared.rewriting import Rewriter
-from . import agent, redaction, slots, snapshots
+from . import agent, redaction, rewinding, slots, snapshots
 from .messages import to_message
 from .resumer import StrandsResumer
 
@@ -55,6 +55,9 @@ class Strands(Client):
             messages.append(to_message(placed.message, for_model=True))
             messages[-1].id = Record(stream, placed.position, b"").message_id
         return messages
+
+    def rewind(self, view: View, before: Record) -> list[Record]:
+        return rewinding.rewind(view, before)
 
     def identified(self, view: View) -> Iterator[tuple[Record, str]]:
         # A branch keeps each message's place and time.

@@ -5,7 +5,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ...errors import ConflictError
-from ...log import INJECTED, REMOVED, Info, Record, View, clock, codec, value_of
+from ...log import INJECTED, REMOVED, REWOUND, Info, Record, View, clock, codec, value_of
+from ...log.limits import MAX_POSITION
 from ..shared.fields import Json, count, obj
 from . import slots, snapshots
 
@@ -135,9 +136,23 @@ def window_before(view: View, stream: str, before: Record | None) -> tuple[list[
             window = window[: positions.index(before.position)] if before.slot in positions else []
         if window:
             return window, saved
+    return history_before(view, stream, before), None
+
+
+def history_before(view: View, stream: str, before: Record | None) -> list[Placed]:
     entries = view.entries(stream, stop=before.position) if before else view.entries(stream)
     # What a summary stood in for is back, so the summary is not.
-    return as_placed([record for record in entries if not record.marks & INJECTED]), None
+    return as_placed([record for record in entries if not record.marks & (INJECTED | REWOUND)])
+
+
+def layout_of(window: list[Placed], end: int, saved: SavedAgent | None) -> Json:
+    """The stored form of what `window_before` gave, in a stream that goes on from `end`."""
+    return {
+        "ranges": slots.ranges_of(placed.position for placed in window),
+        "tail": end,
+        "removed": saved.removed if saved else 0,
+        "summarized": bool(saved and saved.is_exact and saved.summary),
+    }
 
 
 def after(view: View, agent_id: str, offset: int, limit: int | None = None) -> list[Record]:
@@ -150,9 +165,10 @@ def after(view: View, agent_id: str, offset: int, limit: int | None = None) -> l
                 rank += stop - start
         return rank
 
-    if limit is None:
-        return view.entries(agent_id, position_of(offset))
-    return view.entries(agent_id, position_of(offset), position_of(offset + limit))
+    entries = view.entries(
+        agent_id, position_of(offset), MAX_POSITION + 1 if limit is None else position_of(offset + limit)
+    )
+    return [entry for entry in entries if not entry.is_rewound] if view.head.info.rewinds else entries
 
 
 def gap_records(view: View, agent_id: str, position: int) -> list[Record]:

@@ -32,15 +32,16 @@ class Positions(defaultdict[str, list[int]]):
 
     def __init__(self) -> None:
         super().__init__(list)
-        self._epoch = self._end = 0
+        self._life, self._end = (0, 0), 0
 
     def catch_up(self, view: View | None, stream: str) -> None:
-        epoch = view.head.epoch if view else 0
-        if epoch != self._epoch or (view and view.end(stream) < self._end):
+        life = view.head.life if view else (0, 0)
+        if life != self._life or (view and view.end(stream) < self._end):
             self.clear()
-            self._epoch, self._end = epoch, 0
+            self._life, self._end = life, 0
         for record in view.entries(stream, self._end) if view else ():
-            self[identity_of(slots.message_in(record))].append(record.position)
+            if not record.is_rewound:
+                self[identity_of(slots.message_in(record))].append(record.position)
             self._end = record.position + 1
 
 

@@ -51,10 +51,12 @@ def attached(view: View, entry: Record) -> Iterator[Record]:
     message = slots.message_in(entry)
     copies = agent.copies_of(view, entry.stream, [entry.position], message)
     yield from copies.values()
-    owners = _owners(message)
+    owners = owners_in(message)
     names = [(entry.stream, f"{slots.EDIT}{position}") for position in copies]
-    names += [(entry.stream, name) for name in view.names(entry.stream, slots.ARCHIVE) if _owner(name) in owners]
-    names += [(MAIN, name) for name in view.names(MAIN, slots.STORAGE) if _is_the_sdks(name) and _owner(name) in owners]
+    names += [(entry.stream, name) for name in view.names(entry.stream, slots.ARCHIVE) if owner_of(name) in owners]
+    names += [
+        (MAIN, name) for name in view.names(MAIN, slots.STORAGE) if _is_the_sdks(name) and owner_of(name) in owners
+    ]
     for key in snapshots.keys(view, entry.stream):
         pieces = snapshots.references(value_of(view, MAIN, slots.STORAGE + key))
         names += [(MAIN, slots.BLOB + piece.digest) for piece in pieces if piece.position in copies]
@@ -92,13 +94,13 @@ def _rewrite_json(data: bytes, rewriter: Rewriter, is_free: bool) -> Any:
     return data if (new := rewriter.visit(old, is_free=is_free)) is old else snapshots.as_written(new)
 
 
-def _owners(message: Json) -> set[str]:
+def owners_in(message: Json) -> set[str]:
     """The archive keeps a block under its result's id, or else under its message's."""
     results = (text(obj(block, "toolResult"), "toolUseId") for block in objects(message, "content"))
     return {text(message, "tracking_id"), *results} - {""}
 
 
-def _owner(name: str) -> str:
+def owner_of(name: str) -> str:
     return name.rpartition("/")[2].rpartition("_")[0]
 
 

@@ -34,13 +34,12 @@ class StrandsResumer(Resumer):
             record for name in view.names(MAIN, slots.MULTI_AGENT) if not before and (record := view.get(MAIN, name))
         ]
         for stream in filter(None, view.streams()):
-            later = (record for record in view.entries(stream) if before and record.seq >= before.seq)
+            live = [record for record in view.entries(stream) if not record.is_rewound]
+            later = (record for record in live if before and record.seq >= before.seq)
             cut = next(later, None)
             window, saved = agent.window_before(view, stream, cut)
             kept = {placed.position for placed in window}
-            entries = [
-                record for record in view.entries(stream) if not cut or record.seq < cut.seq or record.slot in kept
-            ]
+            entries = [record for record in live if not cut or record.seq < cut.seq or record.slot in kept]
             current = saved or agent.load(view, stream)
             internals = saved.internals if saved else {}
             if cut:
@@ -52,12 +51,7 @@ class StrandsResumer(Resumer):
                 slots.STATE: current.state if current else {},
                 slots.INTERNALS: internals,
                 slots.GAPS: slots.gaps_in(record.position for record in entries),
-                slots.WINDOW: {
-                    "ranges": slots.ranges_of(placed.position for placed in window),
-                    "tail": entries[-1].position + 1 if entries else 0,
-                    "removed": saved.removed if saved else 0,
-                    "summarized": bool(saved and saved.is_exact and saved.summary),
-                },
+                slots.WINDOW: agent.layout_of(window, entries[-1].position + 1 if entries else 0, saved),
                 **{f"{slots.EDIT}{placed.position}": placed.message for placed in window if placed.edited},
                 **{name: value_of(view, stream, name) for name in view.names(stream, slots.ARCHIVE)},
             }

@@ -1,12 +1,13 @@
 """One session on the server: loading it, and preparing its next commit."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
 from ... import clients
 from ...clients.shared import ids
-from ...log import Head, Key, Record, all_records, backwards, codec
+from ...log import MAIN, Head, Key, Record, all_records, annotations, backwards, codec
 from ..frames import Digests, Frame, MemoryLog
 from . import carriers, imported, naming, publishing
 from .api import Api, Events, Row, literal
@@ -31,8 +32,9 @@ class ServerLog(MemoryLog):
 
     def load_imported(self, api: Api, key: Key) -> None:
         for base in imported.heads(api, key.project, key.session_id):
+            noted = [self.get(MAIN, name) for name in self.names(MAIN, annotations.PREFIX)]
             self.clear()
-            for record in imported.records(api, base):
+            for record in chain(imported.records(api, base), filter(None, noted)):
                 self.put(record)
             self.current = overlaid(base, self._stored)
             self.published_as, self.is_overlay = key.session_id, True
@@ -46,10 +48,10 @@ class ServerLog(MemoryLog):
         )
         published_as = self.published_as or (head.key.session_id if can_share_id else naming.private_id(head.key))
         published = list(publishing.events(head, published_as, publishing.due(self, frame)))
-        if self.is_overlay and frame.records:
+        is_overlay = self.is_overlay and all(map(annotations.are_in, frame.records))
+        if self.is_overlay and not is_overlay:
             # From its first record of ours on, the session is carried whole.
             frame = replace(frame, records=[*all_records(self), *frame.records])
-        is_overlay = self.is_overlay and not frame.records
         return Carrier(carriers.log_name(head.key), frame, published_as, is_overlay), published
 
     def published(self, message_id: str) -> Record | None:

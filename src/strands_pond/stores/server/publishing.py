@@ -52,7 +52,7 @@ def due(log: MemoryLog, frame: Frame) -> list[Record]:
             waiting[record.position] = record
         answered_to = max([answered_to, *(position for position, record in new.items() if is_reply(record))])
         published += [record for position, record in {**waiting, **new}.items() if position <= answered_to]
-    return sorted(published, key=lambda record: record.seq)
+    return sorted((record for record in published if not record.is_rewound), key=lambda record: record.seq)
 
 
 def events(head: Head, published_as: str, records: list[Record]) -> Iterator[Events]:

@@ -95,7 +95,7 @@ def _confirm(
         with open_logs({key for key, _, _ in batch}) as opened:
             for key, message_id, score in batch:
                 record = opened[key].published(message_id) if opened[key].current else None
-                message = clients.reader(opened[key])(record) if record else None
+                message = clients.reader(opened[key])(record) if record and not record.is_rewound else None
                 is_said = message and message.text and record and (wanted.session_id or not record.counts_elsewhere)
                 if record and message and is_said and (not phrase or phrase in tokenize(message.text)[0]):
                     found.append(Found(opened[key].head, record, message, score))

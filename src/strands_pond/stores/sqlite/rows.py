@@ -96,7 +96,7 @@ class Sessions:
         streams = view.streams()
         own = [stream for stream in streams if not clients.of(head.format).is_subagent(stream)] or streams
         for record in heapq.merge(*(stream_forwards(view, stream) for stream in own), key=attrgetter("seq")):
-            if (message := read(record)) and message.is_said:
+            if (message := read(record)) and message.is_said and not message.rewound:
                 return head, record, message
         return None
 

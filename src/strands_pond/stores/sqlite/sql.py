@@ -12,12 +12,13 @@ import apsw.ext
 
 from ... import clients
 from ...errors import DamagedError, InvalidInputError
-from ...log import Record, clock, codec
+from ...log import REWOUND, Record, annotations, clock, codec
 from ...log.codec import well_formed
 from ...log.limits import MAX_RECORD_BYTES, MIB
 from ...model import Message
 from ...system import forks
 from ..base import Params
+from .index.tables import RECORD_MASK
 from .rows import checksum_of, head_from
 
 MAX_RESULT_BYTES = 256 * MIB
@@ -43,7 +44,12 @@ _DEFINITIONS = {
     "messages": f"""
         SELECT session_id, message_id, project, source AS source_agent, stream, role,
             {_TIME.format("at")} AS timestamp, {_FROM_RECORD.format("message_text", "")} AS search_text,
-            model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
+            model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
+            (SELECT marks & {REWOUND} > 0 FROM {{file}}.records WHERE id = m.record & {RECORD_MASK}) AS rewound,
+            (SELECT as_json(noted.body, noted.checksum) FROM {{file}}.records AS entry
+                JOIN {{file}}.records AS noted ON noted.log = entry.log AND noted.stream = x''
+                    AND noted.slot = annotations_slot(entry.stream, entry.slot)
+                WHERE entry.id = m.record) AS annotations
         FROM {{messages}} AS m WHERE position IS NOT NULL""",
     "parts": f"""
         SELECT session_id, message_id, message_id || ':' || ordinal AS id, project, ordinal, type, provenance,
@@ -216,6 +222,12 @@ def _add_functions(connection: apsw.Connection) -> None:
     def as_text(data: bytes) -> str:
         return well_formed(codec.to_text(data))
 
-    functions: list[Any] = [message_text, part_data, session_field, as_text]
+    def annotations_slot(stream: bytes, position: int) -> bytes:
+        return codec.to_bytes(annotations.PREFIX + Record(codec.to_text(stream), position, b"").message_id)
+
+    def as_json(body: bytes, checksum: bytes) -> str | None:
+        return codec.to_json(codec.decode(body)) if isinstance(body, bytes) and checksum_of(body) == checksum else None
+
+    functions: list[Any] = [annotations_slot, as_json, message_text, part_data, session_field, as_text]
     for function in functions:
         connection.create_scalar_function(function.__name__, function, deterministic=True)

@@ -94,6 +94,9 @@ class SqliteStore(Erasing):
         if listing.id_prefix:
             conditions[0] = "name >= ? AND name < ?"
             params[:0] = [to_bytes(listing.id_prefix), to_bytes(listing.id_prefix) + AFTER_ANY_TEXT]
+        if listing.since is not None:
+            conditions.append("tick >= ?")
+            params.append(listing.since >> TICK_BITS)
         if before:
             conditions.append("tick <= ? AND (updated_at, project, name) < (?, ?, ?)")
             params += [before[0] >> TICK_BITS, before[0], *map(to_bytes, before[1])]

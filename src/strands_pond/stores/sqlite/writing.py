@@ -92,6 +92,8 @@ def _update_log(connection: apsw.Connection, view: SqliteView, head: Head, chang
     )
     if (tick := head.updated_at >> TICK_BITS) != view.head.updated_at >> TICK_BITS:
         connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
+    if head.info.source != view.head.info.source:
+        connection.execute("UPDATE logs SET source = ? WHERE id = ?", (head.info.source, view.log))
     if serial:
         connection.execute("UPDATE logs SET serial = ? WHERE id = ?", (serial, view.log))
 
