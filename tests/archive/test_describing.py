@@ -12,6 +12,7 @@ from strands_pond import (
     ErasedError,
     InvalidInputError,
     NotFoundError,
+    Pond,
     PondSessionManager,
     PondStorage,
     UnsupportedError,
@@ -143,13 +144,13 @@ def test_annotations_are_in_sql_and_in_their_project(own_store):
     assert pond.project("bob").sql(query) == []
 
 
-def test_annotations_are_copied_scrubbed_redacted_and_erased(pond, own_store):
+def test_annotations_are_copied_scrubbed_redacted_and_erased(own_store, tmp_path):
+    pond = Pond(tmp_path / "source.db")
     reply = "Herons nest in the tall alders by the weir."
     chat(pond, "c", "herons?", reply)
     pond.annotate("c", "default:1", rating=1, comment=f"It said: {reply}", id="hunter2", last="swordfish")
-    target = own_store.open(create=True) if own_store.kind == "s3" else pond
-    if target is not pond:
-        pond.copy_to(target)
+    target = own_store.open()
+    pond.copy_to(target)
     target.scrub("hunter2")
     target.redact("c", "default:1")
     [row] = target.sql("SELECT annotations FROM messages WHERE role = 'assistant'")

@@ -10,6 +10,7 @@ from strands.session import SnapshotSessionManager
 from strands_pond import (
     ConflictError,
     NotFoundError,
+    Pond,
     PondMemoryStore,
     PondRepository,
     PondSessionManager,
@@ -224,7 +225,8 @@ def test_recall_does_not_bring_it_back(pond):
         asyncio.run(read_on("c", "default:2"))
 
 
-def test_branches_conversions_and_copies_leave_it_out(pond, store):
+def test_branches_conversions_and_copies_leave_it_out(store, tmp_path):
+    pond = Pond(tmp_path / "source.db")
     chat(pond, "c", *TURNS)
     target = store.open()
     pond.copy_to(target)
