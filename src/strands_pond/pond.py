@@ -193,7 +193,9 @@ class Pond:
         until: date | None = None,
         tools: bool = False,
     ) -> list[Hit]:
-        """The messages that best match a word, a "quoted phrase" or a whole question.
+        """The messages that best match a word, a `prefix*`, a "quoted phrase" or a whole question.
+
+        A date in the query, such as "last week" or "in March", puts that time's messages first.
 
         A date in `since` or `until` includes that whole day, in UTC. With `tools`, calls and results match too.
         """

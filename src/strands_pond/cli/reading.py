@@ -97,7 +97,7 @@ def search(
     tools: bool,
     as_json: bool,
 ) -> None:
-    """Find what was said: a word, a phrase or a whole question.
+    """Find what was said: a word, a prefix*, a phrase or a whole question.
 
     The shell takes one pair of quotes away, so give an exact phrase two: '"connection pool"'.
     """

@@ -40,6 +40,9 @@ class _BusyHandler:
 
 
 class Database(forks.Watcher):
+    rest_per_second = 3.0
+    """While others are writing, how long a long job pauses for each second that it has held the lock."""
+
     def __init__(self, path: Path, *, fsync: bool, create: bool) -> None:
         self.path = path
         self._explained = Explained(path)
@@ -89,7 +92,8 @@ class Database(forks.Watcher):
         if checkpoint:
             self._copy_wal()
         has_company = started - self._others_wrote_at < _COMPANY_SECONDS
-        time.sleep(max(started + max(_PAUSE_SECONDS, 3 * held * has_company) - time.monotonic(), 0))
+        pause = max(_PAUSE_SECONDS, self.rest_per_second * held * has_company)
+        time.sleep(max(started + pause - time.monotonic(), 0))
 
     def in_write(self) -> bool:
         """Whether this thread is inside `writing`."""

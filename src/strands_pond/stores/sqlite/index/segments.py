@@ -13,14 +13,14 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import apsw
 from cachetools import LRUCache
 
 from ....search.words import BREAK, TOKEN_BITS, number_of
-from ..database import Database
-from .tables import AMONG, Shelf, as_json
+from .tables import AMONG, IndexFile, Shelf, as_json
 
 MOST_WORDS = 2_000_000
 _MOST_DOCS = 30_000
@@ -77,7 +77,7 @@ def has_loose(connection: apsw.Connection, shelf: Shelf) -> bool:
     return bool(connection.execute(f"SELECT 1 FROM docs WHERE segment IS NULL AND {shelf.condition} LIMIT 1").get)
 
 
-def pack(file: Database, shelf: Shelf, is_locked: bool = False) -> None:
+def pack(file: IndexFile, shelf: Shelf, is_locked: bool = False) -> None:
     """Put the shelf's loose documents into segments. The lists are made outside the lock, which an erasure may need."""
     reading = file.writing if is_locked else file.reading
     with reading() as connection:
@@ -86,12 +86,13 @@ def pack(file: Database, shelf: Shelf, is_locked: bool = False) -> None:
     for number, count in waiting:
         one = Shelf(shelf.stage, number)
         while count > 0:
-            with reading() as connection:
-                batch = _Batch(connection, one)
-            if not batch.rows:
-                break
-            with file.writing() as connection:
-                count -= batch.store(connection)
+            with nullcontext() if is_locked else file.packing:
+                with reading() as connection:
+                    batch = _Batch(connection, one)
+                if not batch.rows:
+                    break
+                with file.writing() as connection:
+                    count -= batch.store(connection)
 
 
 class _Batch:
@@ -99,7 +100,6 @@ class _Batch:
 
     def __init__(self, connection: apsw.Connection, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._lists: defaultdict[str, list[int]] = defaultdict(list)
         self.rows: list[tuple[int, int, int]] = []
         self._loose, self._merged, self._words = list[int](), list[Segment](), 0
         query = f"SELECT doc, length FROM docs WHERE segment IS NULL AND {shelf.condition} ORDER BY doc LIMIT ?"
@@ -143,10 +143,8 @@ class _Batch:
         """Each segment ends up over twice the size of the next, so there are few, and no word is packed often."""
         docs: list[int] = []
         for segment in sorted(on_shelf(connection, self._shelf), key=lambda segment: segment.words):
-            is_full = (
-                self._words + segment.words > MOST_WORDS or len(self._loose) + len(docs) + segment.docs > _MOST_DOCS
-            )
-            if is_full or segment.words > 2 * self._words:
+            count = len(self._loose) + len(docs) + segment.docs
+            if count > _MOST_DOCS or self._words + segment.words > MOST_WORDS or segment.words > 2 * self._words:
                 break
             self._merged.append(segment)
             self._words += segment.words
@@ -154,7 +152,7 @@ class _Batch:
         return docs
 
     def _invert(self, connection: apsw.Connection, docs: list[int]) -> None:
-        lists = self._lists
+        lists: defaultdict[str, list[int]] = defaultdict(list)
         rows = connection.execute(
             "SELECT doc, length, log, tokens FROM json_each(?) CROSS JOIN docs ON doc = value "
             "CROSS JOIN tokens USING (doc)",

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
@@ -117,7 +118,11 @@ def path_beside(store: Path) -> Path:
 
 
 class IndexFile(Database):
+    rest_per_second = 0.0
+
     def __init__(self, store: Database) -> None:
+        self.packing = threading.Lock()
+        """Held while a segment is made, so that searches which arrive together do not each make it."""
         self._store = store
         super().__init__(path_beside(store.path), fsync=False, create=True)
 
