@@ -29,7 +29,8 @@ from ..log.limits import MIB
 from ..stores.base import Erasing, Listing
 from . import erasing
 from .recovering import recover
-from .redacting.calls import replay
+from .redacting.calls import catch_up, replay
+from .redacting.descriptions import RECALLED
 from .reports import CopyReport, Progress
 from .scope import Scope
 from .writer import Decision
@@ -59,6 +60,7 @@ class _Session:
 
     head: Head
     records: list[Record]
+    ledger: Ledger
 
     def plan(self, view: View | None) -> Decision[_Outcome]:
         """What the destination needs of it."""
@@ -103,6 +105,8 @@ class _Session:
         source, stored = self.head, view.head
         deleted_there = set(stored.info.deleted) - set(source.info.deleted)
         added, taken_back, clashes = [], [], False
+        # Neither version of a record that each store has scrubbed of another secret may pass for the clean one.
+        is_scrubbed_apart = Ledger.of(view).leaves_out(self.ledger)
         for record in differences(self.records, view):
             if (record.stream, record.slot) == (MAIN, LEDGER):
                 continue
@@ -115,15 +119,20 @@ class _Session:
                 added += [record] if record.marks & ~old.marks else []
             elif self._takes_back(record, view) and (not record.body or self._supersedes(record, old, stored)):
                 taken_back.append(record)
-            elif record.body and not _outranks(old, record):
+            elif record.body and (not _outranks(old, record) or (is_scrubbed_apart and record.is_redaction)):
                 clashes = True
         deleted = list(dict.fromkeys([*stored.info.deleted, *source.info.deleted]))
         info = stored.info.but(summary=None, deleted=deleted, unknown=source.info.unknown | stored.info.unknown)
         info = info.but(annotated=info.annotated or source.info.annotated)
+        # A redaction or an erasure there has to find the copies that come from here.
+        children = list(dict.fromkeys([*stored.info.children, *source.info.children]))
+        info = info.but(children=children, recalled=stored.info.recalled or source.info.recalled)
         takes_back = bool(taken_back)
         if clashes:
-            # Both have changed. What the source took back is carried over even so.
-            change = Change(taken_back, info, stored.updated_at, purge=True) if takes_back else None
+            # Both have changed. What the source took back is carried over even so, and so are its ties to others.
+            ties = [record for record in added if str(record.slot).startswith(RECALLED) and record.stream == MAIN]
+            is_needed = takes_back or ties or len(children) > len(stored.info.children)
+            change = Change(taken_back + ties, info, stored.updated_at, purge=takes_back) if is_needed else None
             return _Outcome(change, not _came_from(stored, source), takes_back)
         info = info.but(copied=Copied(source.epoch, source.version))
         change = Change(taken_back + added, info, max(stored.updated_at, source.updated_at), takes_back)
@@ -178,6 +187,8 @@ class _Copy:
         self._report = CopyReport()
         self._diverged: list[Key] = []
         self._unpurged: list[Key] = []
+        self._parents: dict[Key, Key] = {}
+        """Those of the sessions that were written."""
 
     def run(self, progress: Progress | None) -> CopyReport:
         recover(self._source_scope)
@@ -201,7 +212,7 @@ class _Copy:
         for done, view in enumerate(self._source.read_many(keys), 1):
             if view:
                 self._carry_redactions(view, stored.get(view.head.key))
-                batch.append(_Session(view.head, all_records(view)))
+                batch.append(_Session(view.head, all_records(view), Ledger.of(view)))
                 size += sum(len(record.body) for record in batch[-1].records)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS:
                 self._write(batch)
@@ -209,6 +220,7 @@ class _Copy:
             if progress:
                 progress(done, len(keys))
         self._write(batch)
+        self._redact_arrivals(stored)
         recover(Scope(self._scope.writer, self._project))
 
         if self._unpurged:
@@ -262,6 +274,14 @@ class _Copy:
             self._unpurged.append(there.key)
         replay(self._scope, there.key, ledger, message_ids)
 
+    def _redact_arrivals(self, stored: dict[Key, Head]) -> None:
+        """A branch or a conversion may have brought a message that only the destination has redacted."""
+        for key, parent in self._parents.items():
+            if parent in stored and stored[parent].info.redacted:
+                with self._source.read(parent) as view:
+                    seen = Ledger.of(view)
+                catch_up(self._scope, key, parent, seen)
+
     def _write(self, batch: list[_Session]) -> None:
         outcomes = self._scope.writer.decide_many([(session.head.key, session.plan) for session in batch])
         written = []
@@ -278,6 +298,8 @@ class _Copy:
                 self._report.sessions += bool(key.session_id)
                 self._report.records += len(outcome.change.records)
                 written.append((head, outcome.change))
+                if head.info.parent:
+                    self._parents[key] = head.info.parent
         self._verify(written)
 
     def _verify(self, written: list[tuple[Head, Change]]) -> None:

@@ -97,6 +97,10 @@ class Links:
             linked = {original for _, original in self.entries}
             self._match(unnoted, [name for name in source.records if name not in linked], is_noted=False)
 
+    def messages(self) -> list[tuple[str, str]]:
+        """The id of each message that was copied, whole or in part, with that of its original."""
+        return self.entries + [(part.message_id, original.message_id) for part, original in self.parts]
+
     def _match(self, copies: list[str], sources: list[str], is_noted: bool) -> None:
         ours, theirs = _by_content(self._copy, copies), _by_content(self._source, sources)
         for content, found in ours.items():

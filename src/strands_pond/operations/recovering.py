@@ -4,6 +4,7 @@ import msgspec
 
 from . import aftermath, tasks
 from .redacting import applying
+from .redacting.calls import reach_late_copies
 from .redacting.planning import Step
 from .scope import Scope
 
@@ -23,6 +24,8 @@ def finish_purges(scope: Scope) -> None:
 def finish_tasks(scope: Scope) -> None:
     for kind, work in tasks.unfinished(scope):
         if kind == applying.TASK:
-            applying.finish(scope, msgspec.convert(work, list[Step]))
+            steps = msgspec.convert(work, list[Step])
+            applying.finish(scope, steps)
+            reach_late_copies(scope, steps, {step.key for step in steps})
         else:
             aftermath.finish(scope, msgspec.convert(work, list[aftermath.Aftermath]))

@@ -7,8 +7,12 @@ UNSENT = "unsent_content"
 
 
 def mend(old: Json, new: Json, replacement: str) -> Json:
-    if new.get("type") in ("image", "document") and "source" in new and not text(obj(new, "source"), "data"):
+    source = obj(new, "source") if new.get("type") in ("image", "document") else {}
+    if source.get("data") == "":
         return {"type": "text", "text": replacement}
+    if "url" in source and source != obj(old, "source"):
+        # No file is at what is left of its address.
+        return {"type": "text", "text": text(source, "url") or replacement}
     blocks = objects(new, "content") if new.get("role") == "assistant" else []
     stale = [block for block in blocks if _is_signed(block) and block not in objects(old, "content")]
     if not stale:

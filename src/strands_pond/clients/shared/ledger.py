@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ...log import MAIN, REDACTED, Record, View, codec
-from .rewriting import Edit, Editor, Place
+from .rewriting import Edit, Editor, Place, without_fork_suffix
 
 LEDGER = "redactions"
 
@@ -51,12 +51,23 @@ class Ledger(Struct):
         self.edits.update(other.edits)
         self.identities |= other.identities
 
+    def leaves_out(self, other: "Ledger") -> bool:
+        """Whether the other has cut something from a string, and this one has cut something else from it."""
+        pairs = ((self.edits[name], other.edits[name]) for name in self.edits.keys() & other.edits.keys())
+        return any(ours.spans is not None and ours.spans != theirs.spans for ours, theirs in pairs)
+
     def editor(self, only_distinctive: bool = False) -> Editor:
         """It makes the same edits again."""
 
-        def edit(value: Any, _: Place) -> Edit | None:
+        def edit(value: Any, place: Place) -> Edit | None:
             found = self.edits.get(_name(value))
-            return found if found and (found.is_distinctive or not only_distinctive) else None
+            if found is None and place.is_title and isinstance(value, str):
+                found = self.edits.get(_name(without_fork_suffix(value)))
+            if found is None or (place.is_setting and found.spans is None):
+                return None
+            is_users_own = place.is_free and not place.is_whole_value
+            is_copy = found.is_distinctive or not (only_distinctive or is_users_own)
+            return found._replace(is_remembered=True) if is_copy else None
 
         return edit
 

@@ -17,11 +17,19 @@ DISTINCTIVE = 12
 _STRUCTURAL_FIELD = re.compile(
     r"(.*_)?((uu)?ids?|type|kinds?|mode|reason|version|at)|.*[a-z](Uuid|Id|ID|Type|Mode)s?"
     r"|subtype|role|status|format|model|mime|timestamp|signature|encrypted_content"
+    r"|.*_nodes?|next_nodes_to_execute|execution_order|node_history"
 )
+_KEYED_BY_ID = frozenset({"node_results", "interrupts", "context"})
+_SETTING_FIELDS = frozenset({"cwd", "root", "directory", "gitBranch", "agent", "entrypoint", "finish", "phase"})
+_TITLE_FIELDS = frozenset({"title", "customTitle", "aiTitle", "lastPrompt", "thread_name"})
+_FORK_SUFFIX = re.compile(r" \([\w #]+\)\Z")
+_MCP_RESULT = "structuredContent"
 _FIELD_NAME = re.compile(r"[A-Za-z_-]{1,60}")
 _DATA_URL = re.compile(r"data:[\w./+;=-]*;base64,")
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
 _DEEPEST_JSON_IN_A_STRING = 8
+_NOT_TEXT = re.compile(rb"\A%PDF-|[\0-\6\x0e-\x1a]")
+_MOST_PASSES = 100
 
 
 class Span(NamedTuple):
@@ -37,14 +45,31 @@ class Edit(NamedTuple):
     """None to replace the whole value."""
     is_distinctive: bool = True
     """Whether any equal value must be a copy. A "yes" that was redacted says nothing of another "yes"."""
+    is_remembered: bool = False
+    """Whether it was made before. A later redaction may then have edited what it leaves."""
 
 
 class Place(NamedTuple):
     field: str = ""
+    """Empty inside a free value, where names mean nothing to us."""
     is_free: bool = False
     """Whether its shape is the user's own, as a tool's input is. Keys and numbers there are content too."""
     is_file: bool = False
     is_binary: bool = False
+
+    @property
+    def is_whole_value(self) -> bool:
+        return self.is_free and bool(self.field)
+
+    @property
+    def is_setting(self) -> bool:
+        """A prompt may be just "build", or a folder's path. The setting that has the same value is no copy of it."""
+        return self.field in _SETTING_FIELDS
+
+    @property
+    def is_title(self) -> bool:
+        """A client may make one from a prompt: on one line, and cut short."""
+        return self.field in _TITLE_FIELDS
 
 
 Editor = Callable[[Any, Place], Edit | None]
@@ -61,19 +86,27 @@ class Rewriter:
         self.ids: list[str] = []
         """What was passed over as an id or a piece of structure."""
         self._editor = editor
-        self._free_fields = free_fields
+        self._free_fields = {*free_fields, _MCP_RESULT}
         self._mend = mend
         self._depth = 0
 
     def visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
-        if not is_free and field in self._free_fields and value and isinstance(value, dict | list | str):
+        for _ in range(_MOST_PASSES):
+            made, old = len(self.edits), value
+            value = self._visit(old, field, is_free)
+            if not any(edit.is_remembered for _, edit in self.edits[made:]) or value == old:
+                break
+        return value
+
+    def _visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
+        if not is_free and field in self._free_fields and _has_content(field, value):
             is_free = True
             if (edit := self._editor(value, Place(field, True))) and edit.spans is None:
                 self.edits.append((value, edit))
                 return _in_place_of(value, edit.replacement)
         place = Place(field, is_free)
         if isinstance(value, dict):
-            return self._object(value, is_free)
+            return self._object(value, place)
         if isinstance(value, list):
             return self._list(value, place)
         if isinstance(value, bytes):
@@ -86,18 +119,21 @@ class Rewriter:
             return value if (edited := self._text(digits, place)) is digits else edited
         return value
 
-    def _object(self, old: dict[Any, Any], is_free: bool) -> Any:
-        new, has_changed = {}, False
+    def _object(self, old: dict[Any, Any], place: Place) -> Any:
+        new, has_changed, is_free = {}, False, place.is_free
         for name, item in old.items():
             is_field = not is_free and isinstance(name, str) and _FIELD_NAME.fullmatch(name)
-            new_name = name if is_field else self.visit(name, is_free=is_free)
+            is_id = place.field in _KEYED_BY_ID and isinstance(name, str) and isinstance(item, dict)
+            self.ids += [name] if is_id else []
+            new_name = name if is_field or is_id else self._visit(name, is_free=is_free)
             if name == "data" and isinstance(item, str) and _holds_base64(old):
                 new_item: Any = self._base64(item, 0)
-            elif is_field and _is_structural(name, item, old):
+            elif is_field and name not in self._free_fields and _is_structural(name, item, old):
                 new_item = item
                 self.ids += [item] if isinstance(item, str) else item
             else:
-                new_item = self.visit(item, name if isinstance(name, str) else "", is_free)
+                is_named = isinstance(name, str) and (not is_free or isinstance(item, bytes))
+                new_item = self._visit(item, name if is_named else "", is_free)
             has_changed |= new_name is not name or new_item is not item
             # Two keys may have become the same.
             while new_name in new:
@@ -108,7 +144,7 @@ class Rewriter:
         return new if is_free or self._mend is None else self._mend(old, new, self.edits[-1][1].replacement)
 
     def _list(self, old: list[Any], place: Place) -> list[Any]:
-        new = [self.visit(item, place.field if isinstance(item, str) else "", place.is_free) for item in old]
+        new = [self._visit(item, place.field if isinstance(item, str) else "", place.is_free) for item in old]
         return old if all(map(operator.is_, new, old)) else new
 
     def _base64(self, encoded: str, start: int) -> str:
@@ -122,7 +158,7 @@ class Rewriter:
     def _bytes(self, data: bytes, place: Place) -> bytes:
         """A file that cannot be edited as text is emptied, and its client then puts a note in its place."""
         text = data.decode(errors="surrogateescape")
-        place = place._replace(is_binary="\0" in text or codec.well_formed(text) != text)
+        place = place._replace(is_binary=bool(_NOT_TEXT.search(data)))
         if (edited := self._text(text, place)) is text:
             return data
         is_lost = place.is_file and (place.is_binary or self.edits[-1][1].spans is None)
@@ -136,7 +172,7 @@ class Rewriter:
             edited = _JSON_TOKEN.sub(self._token, text)
             self._depth -= 1
             if edited != text:
-                text, edit = edited, edit and self._editor(edited, place)
+                text, edit = edited, self._editor(edited, place)
         if edit is None:
             return text
         self.edits.append((text, edit))
@@ -146,6 +182,21 @@ class Rewriter:
         value = json.loads(token[0]) if token[0].startswith('"') else token[0]
         edited = self._text(value, Place(is_free=True))
         return token[0] if edited is value else json.dumps(edited, ensure_ascii=token[0].isascii())
+
+
+def without_fork_suffix(title: str) -> str:
+    """A fork is named after its parent, as in "Fix the build (fork #1)"."""
+    return _FORK_SUFFIX.sub("", title)
+
+
+def _has_content(field: str, free_value: Any) -> bool:
+    if type(free_value) in (int, float):
+        # Under this name, a number is a count of tokens.
+        return field != "input"
+    if isinstance(free_value, dict) and field == "state" and "node_results" in free_value:
+        # An agent's state is the user's. That of a Graph or a Swarm is the SDK's own.
+        return False
+    return bool(free_value) and isinstance(free_value, dict | list | str)
 
 
 def _is_structural(name: str, value: Any, holder: Json) -> bool:

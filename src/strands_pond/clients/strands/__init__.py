@@ -27,7 +27,7 @@ class Strands(Client):
     source = slots.SOURCE
     name = "Strands"
     has_global_ids = False
-    free_fields = ("input", "json", "state")
+    free_fields = ("input", "json", "state", "reason", "response", "custom", "app_data", "shared_context")
     repeats_text = False
     resumer = StrandsResumer()
     on_server = _OnServer()

@@ -10,6 +10,7 @@ from ..shared.rewriting import Rewriter
 from . import agent, slots, snapshots
 from .messages import UNSENT
 
+_MEDIA = ("image", "video", "audio", "document")
 _GAP = b"[[[[[[[[[[[[]]]]]]]]]]]]"
 """Stands for a snapshot's piece that is stored apart. It is JSON with nothing in it to edit."""
 
@@ -30,10 +31,13 @@ def rewrite(record: Record, rewriter: Rewriter) -> bytes:
 
 
 def mend(old: Json, new: Json, replacement: str) -> Json:
-    media = next(filter(None, (obj(new, kind) for kind in ("image", "video", "audio", "document"))), {})
-    data = obj(media, "source").get("bytes")
-    is_emptied = bool(media) and not (data.get("data") if isinstance(data, dict) else data)
-    if is_emptied or new.get("json") == {"redacted": replacement}:
+    source, earlier = _source_of(new), _source_of(old)
+    if source.get("location") != earlier.get("location"):
+        # No file is at what is left of its address.
+        return {"text": text(obj(source, "location"), "uri") or replacement}
+    data = source.get("bytes")
+    is_emptied = "bytes" in source and not (data.get("data") if isinstance(data, dict) else data)
+    if is_emptied or source.get("text") == replacement or new.get("json") == {"redacted": replacement}:
         return {"text": replacement}
     if not slots.is_message(new):
         return new
@@ -69,6 +73,10 @@ def is_outdated(view: View, record: Record) -> bool:
         return False
     entry = view.get(record.stream, int(record.slot.removeprefix(slots.EDIT)))
     return entry is not None and entry.is_redaction
+
+
+def _source_of(block: Json) -> Json:
+    return next((obj(obj(block, kind), "source") for kind in _MEDIA if kind in block), {})
 
 
 def _is_the_sdks(name: str) -> bool:

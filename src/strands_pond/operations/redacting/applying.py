@@ -1,7 +1,7 @@
 """Making the edits of a plan. Doing so twice does no harm, since the edited text has another digest."""
 
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 
 from ... import clients
 from ...clients.shared.ledger import Ledger
@@ -42,10 +42,9 @@ def _rewrite(step: Step, batch: list[Slot], view: View | None) -> Change | None:
     if view is None or view.head.epoch != step.epoch:
         return None
     client, ledger, editor = clients.of(step.format), Ledger.of(view), step.ledger.editor()
-    texts = Rewriter(editor)
-    ledger.edits = {
-        name: edit._replace(replacement=texts.visit(edit.replacement)) for name, edit in ledger.edits.items()
-    }
+    # An earlier replacement may be the very thing that has to go now.
+    edited = cache(Rewriter(editor).visit)
+    ledger.edits = {name: edit._replace(replacement=edited(edit.replacement)) for name, edit in ledger.edits.items()}
     ledger.join(step.ledger)
     records = [Record(*slot, REMOVED) for slot in step.removed if view.get(*slot)]
     for old in filter(None, (view.get(*slot) for slot in batch)):

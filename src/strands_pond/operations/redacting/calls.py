@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,11 @@ from ...clients.conversion.note import is_note
 from ...clients.shared.ledger import Ledger
 from ...clients.shared.rewriting import Editor, Rewriter
 from ...errors import DamagedError, InvalidInputError
-from ...log import INHERITED, LOOSE, Head, Key, Record, View, all_entries, existing, find_message
+from ...log import LOOSE, Head, Key, Record, View, existing, find_message
 from ...model import Part
 from ...stores.base import Listing
 from .. import offloaded
+from ..origins import Entries, Links
 from ..recalls import Recall
 from ..reports import Place, Progress, RedactReport
 from ..scope import Scope
@@ -94,10 +95,23 @@ def catch_up(scope: Scope, key: Key, source: Key, seen: Ledger) -> None:
     """Give a new session the redactions that its source has had since its ledger was this."""
     with scope.store.read(source) as view:
         ledger = Ledger.of(view)
-    if ledger.edits.keys() - seen.edits.keys():
-        with scope.store.read(key) as view:
-            message_ids = [entry.message_id for entry in all_entries(view) if entry.marks & INHERITED] if view else []
-        replay(scope, key, ledger, message_ids)
+    if ledger.edits.keys() <= seen.edits.keys():
+        return
+    copy, original = Entries.read(scope.store, key), Entries.read(scope.store, source)
+    if copy and original and copy.head.info.parent == source:
+        links = Links(copy, original)
+        redacted = (name for name, origin in links.messages() if original.records[origin].is_redaction)
+        replay(scope, key, ledger, {*redacted, *links.untraced})
+
+
+def reach_late_copies(scope: Scope, steps: list[Step], traced: Container[Key] = ()) -> None:
+    """A copy that was made after these steps were planned, and before they were taken, is in none of them."""
+    for step in steps:
+        with scope.store.read(step.key) as view:
+            children = view.head.info.children if view else ()
+        for child in children:
+            if child not in traced:
+                catch_up(scope, child, step.key, Ledger())
 
 
 def scrub(
@@ -175,6 +189,7 @@ class _Run:
             )
         if steps and not self._dry_run:
             applying.apply(self._scope, steps)
+            reach_late_copies(self._scope, steps, {*trace.targets, *(step.key for step in steps)})
 
     def report(self) -> RedactReport:
         heads = self._heads.values()

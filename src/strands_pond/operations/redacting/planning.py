@@ -1,6 +1,6 @@
 """Working out what a removal changes in one session, without changing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -9,6 +9,7 @@ from ... import clients
 from ...clients.shared.ledger import Ledger
 from ...clients.shared.rewriting import Editor
 from ...log import MAIN, Key, Record, View, find_message, stream_forwards
+from ...model import Part
 from .descriptions import DESCRIPTIONS, is_bookkeeping, rewrite_info
 from .removals import Removal
 from .tracing import Targets
@@ -53,6 +54,7 @@ class Planner:
         self._removal = removal
         self._client = clients.of(head.format)
         self._planned: set[Slot] = set()
+        self._edited_calls: set[str] = set()
         self._size = 0
 
     def plan(self, targets: Targets | None) -> Step:
@@ -65,11 +67,12 @@ class Planner:
         for record, _ in traced:
             self._plan_record(record, self._removal.of_repeats(only_distinctive=True))
         for record in self._records(entries=targets is None or self._client.repeats_text):
-            if (
-                self._removal.may_be_in(record)
-                and (only := self._how_to_look(record, targets, is_subagents)) is not None
-            ):
-                self._plan_record(record, self._removal.of_repeats(only))
+            if not self._removal.may_be_in(record):
+                continue
+            if targets is None or isinstance(record.slot, str):
+                self._plan_record(record, self._removal.of_repeats(only_distinctive=True))
+            else:
+                self._plan_untraced(record, is_subagents)
         self._plan_info()
         self._note_identities()
         return self.step
@@ -83,7 +86,10 @@ class Planner:
         message = clients.read(self._view.head.format, record)
         parts = message.parts if message else []
         editor = self._removal.of_parts(parts, ordinals)
-        if not self._plan_record(record, editor) or not self._removal.takes_whole_parts:
+        if not self._plan_record(record, editor):
+            return
+        self._note_calls(parts[n] for n in ordinals if n < len(parts))
+        if not self._removal.takes_whole_parts:
             return
         self.step.calls += [
             part.call_id for n, part in enumerate(parts) if n in ordinals and part.type == "tool_result"
@@ -95,18 +101,22 @@ class Planner:
                 self._planned.add(slot)
                 self.step.removed.append(slot)
 
-    def _how_to_look(self, record: Record, targets: Targets | None, is_subagents: bool) -> bool | None:
-        """Whether only distinctive text counts in a record. None if it is another message, and stays as it is."""
-        if targets is None or isinstance(record.slot, str):
-            return True
+    def _plan_untraced(self, record: Record, is_subagents: bool) -> None:
+        """Bookkeeping may repeat anything. Another message stays as it is, unless it is tied to one that goes."""
         message = clients.read(self._view.head.format, record)
         if message is None or not message.is_said:
-            return False
+            self._plan_record(record, self._removal.of_repeats(only_distinctive=False))
+            return
         # A subagent's prompt and answer repeat the call that started it, and that call's result.
         in_subagent = self._view.head.info.subagent or self._client.is_subagent(record.stream)
-        return (
-            True if (in_subagent and message.text) or (is_subagents and not in_subagent and message.tool_text) else None
-        )
+        may_repeat = message.text if in_subagent else is_subagents and message.tool_text
+        if may_repeat and self._plan_record(record, self._removal.of_repeats(only_distinctive=True)):
+            self._note_calls(message.parts)
+        elif any(part.type == "tool_result" and part.call_id in self._edited_calls for part in message.parts):
+            self._plan_record(record, self._removal.of_results())
+
+    def _note_calls(self, edited: Iterable[Part]) -> None:
+        self._edited_calls.update(part.call_id for part in edited if part.type == "tool_call")
 
     def _plan_record(self, record: Record, editor: Editor) -> bool:
         slot = Slot(record.stream, record.slot)
@@ -131,8 +141,7 @@ class Planner:
         self.step.ledger.note_edits(rewriter.edits)
         self.step.fields = [name for name in DESCRIPTIONS if getattr(new, name) is not getattr(info, name)]
         # An earlier replacement may be the very thing that has to go now.
-        earlier = [edit.replacement for edit in Ledger.of(self._view).edits.values()]
-        rewriter.visit(earlier)
+        rewriter.visit(list({edit.replacement for edit in Ledger.of(self._view).edits.values()}))
         self.step.ledger.note_edits(rewriter.edits)
 
     def _note_identities(self) -> None:

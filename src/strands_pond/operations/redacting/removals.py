@@ -7,16 +7,17 @@ from ...clients.shared.ledger import Ledger
 from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span
 from ...log import Record, codec
 from ...model import Part, leaves
-from .secrets import merged
+from .secrets import merged, uncut
 
 _SHORTEST_PIECE = 8
 _TEXT_FIELDS = frozenset(
     """
-    text content message output error title thinking prompt summary result query description data url image_url
-    stdout stderr aggregated_output formatted_output command cmd lastPrompt last_agent_message
+    text content message output error thinking prompt summary result query description data url uri image_url
+    stdout stderr aggregated_output formatted_output command cmd last_agent_message
     """.split()  # noqa: SIM905
 )
-_FOLDER_FIELDS = frozenset({"cwd", "root", "directory", "gitBranch"})
+_LABELS = "custom"
+"""What an application notes on a Strands message, such as a pin. It is free, but no part of the content."""
 
 
 class Removal(Protocol):
@@ -31,6 +32,9 @@ class Removal(Protocol):
 
     def of_repeats(self, only_distinctive: bool) -> Editor:
         """For a record that may repeat the text without saying where it is from."""
+
+    def of_results(self) -> Editor:
+        """For the result of a call that was edited. Its client may keep the call's input beside it."""
 
 
 class Blanking:
@@ -53,29 +57,31 @@ class Blanking:
         self._texts.update((text, _on_one_line(text)) for text in going if text.strip() and text != self._replacement)
 
         def edit(value: Any, place: Place) -> Edit | None:
-            if value in (self._replacement, {"redacted": self._replacement}) or place.field in _FOLDER_FIELDS:
+            if value in (self._replacement, {"redacted": self._replacement}) or place.is_setting:
                 return None
-            if not isinstance(value, str) or (place.is_free and place.field):
+            if place.is_whole_value:
+                if place.field == _LABELS:
+                    return None
                 is_kept = bool(kept) and all(text in all_kept for text in _texts_in(value))
                 return None if is_kept and not going.issuperset(_texts_in(value) or [""]) else self._whole(value)
             if value not in going and value in all_kept:
                 return None
             # No id, name or setting has white space in it.
-            is_content = place.is_file or place.field in _TEXT_FIELDS or " " in value or "\n" in value or value in going
+            is_content = place.is_file or _is_text(place) or " " in value or "\n" in value or value in going
             return self._whole(value) if is_content or (len(value) >= _SHORTEST_PIECE and value in all_going) else None
 
         return edit
 
     def of_repeats(self, only_distinctive: bool) -> Editor:
         def edit(value: Any, place: Place) -> Edit | None:
-            if not isinstance(value, str) or place.field in _FOLDER_FIELDS or value == self._replacement:
+            if not isinstance(value, str) or place.is_setting or value == self._replacement:
                 return None
-            is_text = place.field in _TEXT_FIELDS and not place.is_free
+            is_text = _is_text(place)
             if len(value) < DISTINCTIVE:
-                counts = is_text and (place.field == "title" or not only_distinctive)
+                counts = is_text and (place.is_title or not only_distinctive)
                 return self._whole(value) if counts and _on_one_line(value) in self._texts.values() else None
             # A preview or a title is the start of the text, on one line. An event may have one piece of a result.
-            opening = _on_one_line(value).removesuffix("…").removesuffix("...").rstrip() if is_text else ""
+            opening = uncut(_on_one_line(value)) if is_text else ""
             if value in self._texts or (
                 len(opening) >= DISTINCTIVE and any(opening in t for t in self._texts.values())
             ):
@@ -84,6 +90,13 @@ class Blanking:
                 span for text in self._texts for span in _occurrences(text, value, is_text and not only_distinctive)
             ]
             return Edit(self._replacement, merged(spans)) if spans else None
+
+        return edit
+
+    def of_results(self) -> Editor:
+        def edit(value: Any, place: Place) -> Edit | None:
+            has_input = place.is_whole_value and not self._texts.keys().isdisjoint(leaves(value))
+            return self._whole(value) if has_input else None
 
         return edit
 
@@ -116,6 +129,13 @@ class Replaying:
 
     def of_repeats(self, only_distinctive: bool) -> Editor:
         return self._ledger.editor(only_distinctive)
+
+    def of_results(self) -> Editor:
+        return self._ledger.editor(only_distinctive=True)
+
+
+def _is_text(place: Place) -> bool:
+    return place.is_title or place.field in _TEXT_FIELDS
 
 
 def _contents(part: Part) -> Iterator[str]:

@@ -3,22 +3,26 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...clients.shared.rewriting import Edit, Editor, Place, Span
+from ...clients.shared.rewriting import Edit, Editor, Place, Span, without_fork_suffix
 from ...errors import InvalidInputError
-from ...log import Record
+from ...log import Record, codec
 from ...model import Part
 
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _LOOKS_BEYOND_ITS_MATCH = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[AZz]|\(\?<?[=!]")
 _SHORT_ESCAPES = {f"\\{letter}": json.loads(f'"\\{letter}"') for letter in '"\\/bfnrt'}
 _ENCODED_FILE = (b"base64", b'"mime"', b"__bytes_encoded__")
-_SURROGATE = re.compile(rb"\xed[\xa0-\xbf]")
+_UNICODE_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+_WORD = re.compile(r"[\w-]+", re.ASCII)
+_ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
 _DEEPEST_ESCAPE = 8
 _SHORTEST_IN_BINARY = 8
 """Anything shorter turns up in compressed data by chance, and the file would be lost for nothing."""
+_SHORTEST_START = 8
+"""A title that ends with less of the secret may do so by chance."""
 
 
 class Secret:
@@ -38,22 +42,24 @@ class Secret:
         self.is_literal = isinstance(secret, str)
         self._replacement = replacement
         self._looks_beyond = not isinstance(secret, str) and bool(_LOOKS_BEYOND_ITS_MATCH.search(secret.pattern))
-        self._word = secret.encode() if isinstance(secret, str) and re.fullmatch(r"[\w-]+", secret, re.ASCII) else None
+        self._one_line = " ".join(secret.split()) if isinstance(secret, str) else ""
+        self._start = self._one_line[:_SHORTEST_START]
+        self._word = max(_WORD.findall(self._start), key=len, default="").encode()
 
     def may_be_in(self, record: Record) -> bool:
-        """A quick look at the raw body, which rules most records out."""
+        """A quick look at the body, which rules most records out."""
         body = record.body
         if self._looks_beyond or any(marker in body for marker in _ENCODED_FILE):
             return True
-        if self._word and b"\\u00" not in body:
-            return self._word in body
-        return _SURROGATE.search(body) is not None or self.is_in(body.decode(errors="surrogateescape"))
+        if self.is_literal:
+            return self._word in body or _ESCAPED_ASCII.search(body) is not None
+        return self.is_in("\n".join(_texts_in(codec.decode(body))))
 
     def is_in(self, text: str) -> bool:
         for _ in range(_DEEPEST_ESCAPE):
             if self._pattern.search(text):
                 return True
-            if (plain := _ESCAPE.sub(_unescaped, text)) == text:
+            if "\\" not in text or (plain := _unescape(text)) == text:
                 break
             text = plain
         return False
@@ -64,14 +70,28 @@ class Secret:
     def of_repeats(self, only_distinctive: bool) -> Editor:
         return self.edit
 
+    def of_results(self) -> Editor:
+        return self.edit
+
     def edit(self, value: Any, place: Place) -> Edit | None:
-        if not isinstance(value, str) or not self.is_in(value):
+        if not isinstance(value, str):
             return None
+        found = self._spans(value, 0) if self.is_in(value) else []
+        if place.is_title and self._start:
+            found = merged([*found, *self._spans_in_title(value)])
         shortest = _SHORTEST_IN_BINARY if place.is_binary and place.is_file else 1
         # A pattern may match the replacement, which must not be replaced again.
-        found = (span for span in self._spans(value, 0) if span.stop - span.start >= shortest)
-        spans = [span for span in found if not self._is_replacement(value, span)]
+        spans = [span for span in found if span.stop - span.start >= shortest and not self._is_replacement(value, span)]
         return Edit(self._replacement, spans) if spans else None
+
+    def _spans_in_title(self, title: str) -> Iterator[Span]:
+        """There its line breaks are spaces, and it may be cut off."""
+        kept = uncut(title)
+        for start in (match.start() for match in re.finditer(re.escape(self._start), title)):
+            if title.startswith(self._one_line, start):
+                yield Span(start, start + len(self._one_line))
+            elif self._one_line.startswith(kept[start:]):
+                yield Span(start, len(kept))
 
     def _is_replacement(self, text: str, span: Span) -> bool:
         size = len(self._replacement)
@@ -101,6 +121,37 @@ def merged(spans: list[Span]) -> list[Span]:
         elif span.start < span.stop:
             result.append(span)
     return result
+
+
+def uncut(title: str) -> str:
+    """The piece of a prompt that a title was made from."""
+    return without_fork_suffix(title).removesuffix("…").removesuffix("...").rstrip()
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """Its keys, strings, numbers and bytes, in no order."""
+    waiting = [value]
+    for item in waiting:
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            waiting += item
+            waiting += item.values()
+        elif isinstance(item, list):
+            waiting += item
+        else:
+            yield item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)
+
+
+def _unescape(text: str) -> str:
+    """One level less. It is `_ESCAPE.sub` made fast."""
+    pieces = text.split("\\\\")
+    for escape, character in _SHORT_ESCAPES.items():
+        if escape in text:
+            pieces = [piece.replace(escape, character) for piece in pieces]
+    if "\\u" in text:
+        pieces = [_UNICODE_ESCAPES.sub(_unescaped, piece) for piece in pieces]
+    return "\\".join(pieces)
 
 
 def _unescaped(escape: re.Match[str]) -> str:
