@@ -3,6 +3,7 @@
 It holds none of the text: only a digest of each string that was changed, with the places that were cut.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -24,7 +25,10 @@ class Ledger(Struct):
     @classmethod
     def of(cls, view: View | None) -> "Ledger":
         record = view.get(MAIN, LEDGER) if view and view.head.info.redacted else None
-        return msgspec.convert(codec.decode(record.body), cls) if record else cls()
+        if record is None:
+            return cls()
+        shared = _decoded(record.body)
+        return cls(dict(shared.edits), dict(shared.originals), set(shared.identities))
 
     def record(self) -> Record:
         return Record(MAIN, LEDGER, codec.encode(msgspec.structs.asdict(self)), REDACTED)
@@ -34,8 +38,8 @@ class Ledger(Struct):
 
     def note_original(self, entry: Record) -> None:
         fingerprint = codec.fingerprint(codec.decode(entry.body)).hex()
-        if fingerprint not in (earlier := self.originals.setdefault(entry.message_id, [])):
-            earlier.append(fingerprint)
+        if fingerprint not in (earlier := self.originals.get(entry.message_id, [])):
+            self.originals[entry.message_id] = [*earlier, fingerprint]
 
     def note_identity(self, identity: str) -> None:
         self.identities.add(_name(identity))
@@ -70,6 +74,12 @@ class Ledger(Struct):
             return found._replace(is_remembered=True) if is_copy else None
 
         return edit
+
+
+@lru_cache(16)
+def _decoded(body: bytes) -> Ledger:
+    """Every later write to the session needs it, and a pattern may have left thousands of edits in it."""
+    return msgspec.convert(codec.decode(body), Ledger)
 
 
 def _name(value: Any) -> str:
