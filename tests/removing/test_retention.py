@@ -11,7 +11,8 @@ from strands.storage import LocalFileStorage
 
 from strands_pond import ErasedError, Pond, PondStorage
 from strands_pond.cli import main
-from strands_pond.log import Key
+from strands_pond.log import Key, codec
+from strands_pond.stores.base import Task
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning, texts
@@ -165,3 +166,12 @@ def test_a_copy_that_refused_a_session_says_so_and_fails(pond, tmp_path):
 
     result = CliRunner().invoke(main, ["--url", pond.url, "copy", str(tmp_path / "backup.db")])
     assert result.exit_code == 1 and "Refused 1 session" in result.stderr
+
+
+def test_a_later_versions_task_is_kept_and_stops_nothing(pond, sqlite_store):
+    task = Task(codec.digest("default"), "1-0.rekeying", codec.encode({"some": "work"}))
+    pond._scope.store.add_task(task)
+    chat(pond, "chat", "Hello", "ok")
+
+    assert [session.id for session in sqlite_store.open().project("default").erase_all().sessions] == ["chat"]
+    assert list(pond._scope.store.tasks(None)) == [task]

@@ -1,5 +1,7 @@
 """Finishing the erasures and redactions of a process that was killed."""
 
+from typing import Any
+
 import msgspec
 
 from . import aftermath, tasks
@@ -22,10 +24,12 @@ def finish_purges(scope: Scope) -> None:
 
 
 def finish_tasks(scope: Scope) -> None:
-    for kind, work in tasks.unfinished(scope):
-        if kind == applying.TASK:
-            steps = msgspec.convert(work, list[Step])
-            applying.finish(scope, steps)
-            reach_late_copies(scope, steps, {step.key for step in steps})
-        else:
-            aftermath.finish(scope, msgspec.convert(work, list[aftermath.Aftermath]))
+    def redaction(work: Any) -> None:
+        steps = msgspec.convert(work, list[Step])
+        applying.finish(scope, steps)
+        reach_late_copies(scope, steps, {step.key for step in steps})
+
+    def erasure(work: Any) -> None:
+        aftermath.finish(scope, msgspec.convert(work, list[aftermath.Aftermath]))
+
+    tasks.finish(scope, {applying.TASK: redaction, aftermath.TASK: erasure})

@@ -1,7 +1,7 @@
 """Work on several sessions that is stored before it starts, so that it is finished even if its process is killed."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,9 +25,10 @@ def stored(scope: Scope, project: str, kind: str, work: Any) -> Iterator[None]:
     store.remove_task(task)
 
 
-def unfinished(scope: Scope) -> Iterator[tuple[str, Any]]:
-    """Each task's kind and work. A task is removed once the caller comes back for the next."""
+def finish(scope: Scope, finishers: Mapping[str, Callable[[Any], None]]) -> None:
+    """Give each task's work to the finisher of its kind. A kind from a later version is left for that version."""
     if isinstance(store := scope.store, Erasing):
         for task in store.tasks(scope.project):
-            yield task.name.rpartition(".")[2], codec.decode(task.body)
-            store.remove_task(task)
+            if finisher := finishers.get(task.name.rpartition(".")[2]):
+                finisher(codec.decode(task.body))
+                store.remove_task(task)
