@@ -8,6 +8,7 @@ import pytest
 
 from examples.model_server import ModelServer
 
+from ..importing.opencode_samples import message_2, prompt_2, reply_2, session
 from ..judge.opencode import JSON_FILES, VERSION_2, OpencodeDriver
 from ..judge.script import words_in
 from ..support.clients import Opencode
@@ -53,6 +54,17 @@ def test_a_session_goes_on_in_another_version(pond, model, tmp_path, cwd, writte
     assert words(sent) == words(at_home)
     assert not (report.problems or report.unknown)
     assert spoken(pond, old.session_id)[:-1] == [*said, "Go on"]
+
+
+def test_what_a_change_of_version_leaves_out_is_counted(pond, model, tmp_path, cwd):
+    summary = message_2(3, "compaction", status="completed", summary="So far")
+    reply = reply_2(5, {"type": "reasoning", "text": "Hmm"}, {"type": "hologram"}, "2")
+    export = session("a", prompt_2(1, "One"), reply_2(2, "1"), summary, prompt_2(4, "Two"), reply)
+    (path := tmp_path / "export.json").write_text(json.dumps(export))
+    pond.import_path(path)
+
+    with closing(OpencodeDriver(model, tmp_path / "new", cwd, VERSION_1)) as new:
+        assert new.take_up(pond, "ses_a").omitted == {"unsent_message": 2, "reasoning": 1, "hologram": 1}
 
 
 @pytest.mark.parametrize("imported_before", [False, True])

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,10 @@ class Resumer(ABC):
     def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
         """The files that the client reads the session from, the main one first. `folder` replaces its usual one."""
         return {}
+
+    def omitted(self, view: View) -> Counter[str]:
+        """What `files` leaves out of the session, by kind."""
+        return Counter()
 
     def is_complete(self, path: Path, content: bytes) -> bool:
         """Whether the client's own file has all of the conversation that `content` has. It may have more."""

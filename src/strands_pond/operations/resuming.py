@@ -144,6 +144,9 @@ class _Resumption:
         return restore(self._scope, self._resumer, key, self._cwd, self._request.folder, in_place)
 
     def _result(self, key: Key, paths: list[Path]) -> Resumed:
+        if paths:
+            with self._scope.store.read(key) as view:
+                self._omitted += self._resumer.omitted(existing(view, key))
         cwd = None if self._resumer.is_library else self._cwd
         fidelity: Literal["native", "foreign"] = "native" if self._is_native else "foreign"
         next_step = self._resumer.next_step(self._target(key), paths, self._scope.store.url)

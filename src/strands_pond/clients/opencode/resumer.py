@@ -1,6 +1,7 @@
 """Writing a session as a file that the installed opencode can import."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ...errors import InvalidInputError
 from ...log import MAIN, Record, View, clock, codec
 from ...model import Message
 from ..conversion.note import is_note
-from ..conversion.turns import mend
+from ..conversion.turns import has_content, mend
 from ..resumer import Resumer, Target
 from ..shared.fields import IMAGE_TYPES, Json, as_object, obj, objects, text
 from ..shared.lines import read_whole
@@ -55,6 +56,10 @@ class OpencodeResumer(Resumer):
             path = path.with_stem(f"{session_id}-{codec.digest(content)[:8]}")
         return {path: content}
 
+    def omitted(self, view: View) -> Counter[str]:
+        live = standing(view, None)
+        return Counter() if installed.version() in (None, version_in(live.values())) else self._converted(live)[1]
+
     def is_blocked(self, view: View, cwd: str, in_place: bool) -> bool:
         """opencode's import does not replace a session that it has, which may lack turns or have others."""
         from .database import message_ids
@@ -80,17 +85,22 @@ class OpencodeResumer(Resumer):
         own = version_in(messages)
         version = installed.version() or own
         if version != own:
-            messages = writing.messages_for(version, self._turns(entries.context(live)), cwd)
+            turns, _ = self._converted(live)
+            messages = writing.messages_for(version, turns, cwd)
             writing.give_new_ids(messages, session_id, session_id + codec.to_json(messages))
             session = {name: session[name] for name in ("id", "title", "time", "model") if name in session}
         return version, _completed(version, session, cwd), messages
 
-    def _turns(self, context: list[Message]) -> list[Message]:
-        turns, _ = mend(context, self.file_types)
-        # A session that came from another client still did.
+    def _converted(self, live: dict[str, Json]) -> tuple[list[Message], Counter[str]]:
+        """The turns to write for another version, and what they lack."""
+        context = entries.context(live)
+        turns, omitted = mend(context, self.file_types)
+        unsent = (entries.read(live[name]) for name in live.keys() - {message.id for message in context})
+        omitted += Counter(unsent_message=sum(has_content([message]) for message in unsent if message))
+        # If another client began the session, the note that says so still holds.
         for turn in turns[:1]:
             turn.parts += [part for message in context for part in message.parts if is_note(part)]
-        return turns
+        return turns, omitted
 
 
 def _without(session: Json, *names: str) -> Json:
