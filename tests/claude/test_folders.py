@@ -162,3 +162,13 @@ def test_a_session_that_has_moved_resumes_in_its_new_folder(pond, tmp_path, by):
     key = {"project_key": "-home-dev-side", "session_id": session.id}
     assert anyio.run(PondSessionStore(pond).load, key) == session.entries
     assert anyio.run(PondSessionStore(pond).load, key | {"project_key": "-home-dev-other"}) is None
+
+
+def test_a_transcript_of_an_unknown_shape_is_kept_and_reported(pond, tmp_path):
+    session = Transcript()
+    session.entries.append({"role": "user", "text": "count the otters"})
+    session.write(tmp_path)
+    report = pond.import_path(tmp_path)
+
+    assert (report.records, report.unknown) == (1, {"untyped": 1})
+    assert "no conversation could be read" in report.problems[0]

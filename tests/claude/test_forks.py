@@ -51,11 +51,14 @@ def test_a_fork_after_a_compaction_is_still_a_child(pond, tmp_path):
     assert (pond.session(fork.id).parent, found(pond, "voles")) == (origin.id, [origin.id])
 
 
-def test_sessions_that_only_number_their_entries_alike_are_strangers(pond, tmp_path):
+@pytest.mark.parametrize(
+    ("entry_id", "response"), [("u0", "msg_1"), ("00000000-0000-4000-8000-000000000001", f"msg_{1:024}")]
+)
+def test_sessions_that_only_number_their_entries_alike_are_strangers(pond, tmp_path, entry_id, response):
     for name in ("otters", "voles"):
-        session = Transcript(name).user(f"count the {name}", uuid="u0")
-        session.leaf = "u0"
-        session.assistant("noted", "msg_1").write(tmp_path)
+        session = Transcript(name).user(f"count the {name}", uuid=entry_id)
+        session.leaf = entry_id
+        session.assistant("noted", response).write(tmp_path)
     pond.import_path(tmp_path)
 
     assert [session.parent for session in pond.sessions()] == [None, None]
@@ -90,6 +93,17 @@ def test_a_forks_own_turn_is_kept_though_the_erased_session_went_on_for_longer(p
     pond.import_path(fork.write(tmp_path))
 
     assert said(pond, fork) == ["and the voles", "noted"]
+
+
+@each_way
+def test_a_fork_that_is_all_copy_is_counted_as_erased(pond, tmp_path, way):
+    origin = origin_for(way).turn("count the otters")
+    pond.import_path(origin.write(tmp_path))
+    pond.erase(origin.id)
+    fork = origin.fork(way)
+
+    assert pond.import_path(fork.write(tmp_path)).erased == 1
+    assert pond.import_path(fork.turn("and the voles").write(tmp_path)).erased == 0
 
 
 @each_way

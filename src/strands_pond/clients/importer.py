@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ..log import Info, Key, Plan, Record, View
+from ..log import Change, Info, Key, Plan, Record, View
+from ..model import Message
 from .shared.stamps import Stamp
 
 if TYPE_CHECKING:
@@ -19,6 +20,12 @@ class ErasedRelatives(NamedTuple):
     """When the latest of them was last written, or 0 if that is not known."""
     still_held: Container[str]
     """The identities of the entries that the session itself, and its other relatives, have in the store."""
+
+
+class ReadChange(Change):
+    """A change that comes with what its new entries say, which saves the import from parsing them again."""
+
+    messages: Sequence[Message] = ()
 
 
 class Job(Protocol):

@@ -24,6 +24,7 @@ from .entries import response_id
 _Item = TypeVar("_Item")
 
 _RANDOM_ID_LENGTH = 16
+_PADDING = re.compile(r"(\w)\1{5}")
 _MARKS = frozenset({"forkedFrom", "requestSessionId"})
 _TRANSCRIPT_POINTER = re.compile(rf"read the full transcript at: .{{0,4096}}?({UUID.pattern})\.jsonl")
 """A summary ends with the path of the transcript in which it was made."""
@@ -40,7 +41,7 @@ def identified(transcript: Iterable[tuple[_Item, Json]]) -> Iterator[tuple[_Item
         # For a copy with new uuids, an entry is known by its content and the response that came next.
         if entry.get("type") in ("user", "assistant"):
             unanswered.append((item, entry))
-        if len(response := response_id(entry)) >= _RANDOM_ID_LENGTH:
+        if _is_random(response := response_id(entry)):
             yield from ((waiting, codec.digest(response, _gist(said))) for waiting, said in unanswered)
             unanswered.clear()
 
@@ -61,7 +62,7 @@ def _roots_in(entries: Iterable[Json]) -> Iterator[str]:
             yield _name(entry["uuid"], entry)
         elif is_unanswered and is_linked(entry) and (response := response_id(entry)):
             is_unanswered = False
-            if len(response) >= _RANDOM_ID_LENGTH:
+            if _is_random(response):
                 yield response
 
 
@@ -135,7 +136,12 @@ def is_linked(entry: Json) -> bool:
 
 def _name(entry_id: str, entry: Json) -> str:
     """Claude's ids are random. Other programs number their entries, so those are told apart by their content."""
-    return entry_id if len(entry_id) >= _RANDOM_ID_LENGTH else codec.digest(entry_id, _gist(entry))
+    return entry_id if _is_random(entry_id) else codec.digest(entry_id, _gist(entry))
+
+
+def _is_random(name: str) -> bool:
+    """A counter is short, or is padded to look like an id."""
+    return len(name) >= _RANDOM_ID_LENGTH and not _PADDING.search(name)
 
 
 def _gist(entry: Json) -> str:

@@ -16,7 +16,7 @@ from ..shared.projects import is_folder_key, project_key
 from ..shared.stamps import Stamp, file_stamp
 from ..shared.transcripts import LineFile, import_lines
 from . import erased, forks, kinds, layout, noting, subagents
-from .entries import SOURCE
+from .entries import SOURCE, to_message
 from .spill_importer import import_spills
 
 _SIDE_FILES = (layout.SIDECAR, "sessions-index.json", "custom-title.json")
@@ -68,8 +68,7 @@ class ClaudeImporter(Importer):
         folder, session_id, stream = _place(file)
         if stream != MAIN:
             self._take_main(session_id)
-        is_in_place = folder.parent.name == "projects" or is_folder_key(folder.name)
-        project = folder.name if is_in_place else project_key(_first(file, "cwd") or str(folder))
+        project = folder.name if _is_project(folder) else project_key(_first(file, "cwd") or str(folder))
         key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {file.path}"))
 
         info = Info(SOURCE, 0, subagent=stream != MAIN)
@@ -80,7 +79,7 @@ class ClaudeImporter(Importer):
         else:
             file.lines = chain(file.lines, _metadata(file))
         finish = partial(noting.finished, session_id, folder.name)
-        import_lines(self.job, file, key, stream, info, finish, "uuid")
+        import_lines(self.job, file, key, stream, info, to_message, finish, "uuid")
         return True
 
     def _take_main(self, session_id: str) -> None:
@@ -98,9 +97,16 @@ class ClaudeImporter(Importer):
         file.lines = erased.without_copy(read, key.session_id, relatives, stored)
 
 
+def _is_project(folder: Path) -> bool:
+    return folder.parent.name == "projects" or is_folder_key(folder.name)
+
+
 def _is_transcript(file: LineFile) -> bool:
     named = UUID.fullmatch(file.path.stem) or layout.session_folder(file.path, layout.SUBAGENTS)
     entries = (line.entry for line in file.opening if "payload" not in line.entry)
+    if named and is_folder_key(file.path.parent.name):
+        # Only Claude files a session so. If the shape is new, it is kept and reported.
+        return any(entries)
     return any("type" in entry and (named or "sessionId" in entry or "parentUuid" in entry) for entry in entries)
 
 

@@ -17,6 +17,7 @@ from .erased import length_of_copy, without_erased
 from .files import ARCHIVE, DOCUMENT_NAME, NAME_INDEX, SESSIONS, Catalogue, home_folder, home_of, ids_in, rollouts_in
 from .headers import described, header_in
 from .lines import SOURCE, Line, line_in, parse
+from .messages import read_line
 from .migration import RolloutTally
 from .names import Names
 from .threads import BASE, NAMES, Thread, name_record
@@ -103,7 +104,9 @@ class CodexImporter(Importer):
         if ahead or info.generated_title or header.is_bare:
             size = sum(len(record.body) for record in ahead)
             self.job.add(path, key, SOURCE, partial(_prepare, info, ahead), size)
-        import_lines(self.job, file, key, MAIN, info, tally=self._tallies.get(thread_id))
+        import_lines(
+            self.job, file, key, MAIN, info, lambda entry: read_line(parse(entry)), tally=self._tallies.get(thread_id)
+        )
 
     def _inherit(self, file: LineFile, key: Key, info: Info, header: Line) -> tuple[Info, list[Record]]:
         """A fork's info, and the lines that it shares with its parent, unless the store has given it those."""

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-from ...log import Change, Info, Key, View, clock, codec
+from ...log import REPEAT, Change, Info, Key, View, clock, codec
 from ...log.limits import MIB
-from ..importer import Job
+from ...model import Message
+from ..importer import Job, ReadChange
 from .fields import Json, text
 from .lines import Line, read_lines
 from .stamps import Stamp, micros, stamped
@@ -48,11 +49,12 @@ def import_lines(
     key: Key,
     stream: str,
     info: Info,
+    read: Callable[[Json], Message | None],
     finish: Finish | None = None,
     id_field: str = "",
     tally: Tally | None = None,
 ) -> None:
-    """Add the lines that the stream lacks. `info` is for a new session.
+    """Add the lines that the stream lacks. `info` is for a new session, and `read` gives what a line says.
 
     Files that go into one stream can share a `tally`.
     """
@@ -68,7 +70,8 @@ def import_lines(
         first, last = _first_time(added), _first_time(reversed(added))
         new_info = view.head.info if view else info.but(created_at=info.created_at or first or clock.now())
         at = max(view.head.updated_at if view else new_info.created_at, last)
-        change = Change([record for _, record in missing], stamped(new_info, stamp), at)
+        messages = list(filter(None, (read(line.entry) for line, record in missing if not record.marks & REPEAT)))
+        change = ReadChange([record for _, record in missing], stamped(new_info, stamp), at, messages=messages)
         return finish(view, change, added) if finish and added else change
 
     for run, size, is_last in _runs(file.lines):

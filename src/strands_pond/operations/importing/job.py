@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ... import clients
-from ...clients.importer import ErasedRelatives
+from ...clients.importer import ErasedRelatives, ReadChange
 from ...clients.shared.projects import is_folder_key
 from ...clients.shared.stamps import Stamp
 from ...clients.shared.transcripts import BATCH_BYTES
@@ -39,11 +39,16 @@ class _Erased(NamedTuple):
     for_good: bool
     last_active: int
 
-    def owns(self, change: Change, messages: list[Message], is_new: bool) -> bool:
+    def owns(self, change: Change, messages: Sequence[Message], is_new: bool) -> bool:
         """Whether a change is from such a session's files. An application may have given the id to a new chat."""
         times = [clock.to_micros(message.created_at) for message in messages if message.created_at]
         times += [change.info.created_at] if is_new and change.info else []
         return bool(times) and min(times) <= self.last_active
+
+
+def _messages_in(source: str, change: Change) -> list[Message]:
+    added = (record for record in change.records if isinstance(record.slot, int) and not record.marks & INHERITED)
+    return list(filter(None, (clients.read(source, record) for record in added)))
 
 
 class StoreJob:
@@ -60,6 +65,7 @@ class StoreJob:
         self._unknown = Counter[str]()
         self._origins: dict[Key, object] = {}
         self._erased: set[Key] = set()
+        self._related_to_erased: set[Key] = set()
 
     def key(self, source: str, usual_project: str, session_id: str) -> Key:
         key = Key(self._scope.project or usual_project, session_id)
@@ -84,6 +90,7 @@ class StoreJob:
 
     def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
         if relatives := self._known.erased_relatives(key, info):
+            self._related_to_erased.add(key)
             self.flush()
         return relatives
 
@@ -145,10 +152,13 @@ class StoreJob:
                     f"{self._origins.get(key, key.project)}: no conversation could be read in session "
                     f"{key.session_id!r}, whose records are of unknown kinds. They were kept. Upgrade strands-pond."
                 )
+            # A fork of which nothing is left was passed over, as its origin is.
+            self._related_to_erased -= {key for key, head in heads.items() if not head.info.silent}
         counts = [records for key, records in self._records.items() if key.session_id]
+        erased = len(self._erased | self._related_to_erased)
         unchanged, problems = counts.count(0), list(dict.fromkeys(self.problems))
         return ImportReport(
-            len(counts) - unchanged, self._records.total(), unchanged, len(self._erased), problems, dict(self._unknown)
+            len(counts) - unchanged, self._records.total(), unchanged, erased, problems, dict(self._unknown)
         )
 
     @cached_property
@@ -174,8 +184,7 @@ class StoreJob:
             return Decision(None, _Outcome(0 if view else None))
         info = change.info or (view.head.info if view else None)
         assert info is not None
-        added = (record for record in change.records if isinstance(record.slot, int) and not record.marks & INHERITED)
-        messages = list(filter(None, (clients.read(source, record) for record in added)))
+        messages = change.messages if isinstance(change, ReadChange) else _messages_in(source, change)
         if (erased.last_active and erased.owns(change, messages, view is None)) or (not view and self._is_orphan(info)):
             return Decision(None, _Outcome(is_erased=True))
         if view is None:
