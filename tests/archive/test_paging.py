@@ -86,3 +86,4 @@ def test_closing_one_stores_pond_leaves_the_others_on_its_url(store):
     chat(store.url, "b", "hello", "hi")
     running("again")
     assert len(store.open().history("a")) == 4
+    PondSessionStore(store.url).close()

@@ -151,6 +151,22 @@ def test_sessions_that_pond_imported_read_as_our_own_import_does(synced, pond, t
     assert synced.copy_to(tmp_path / "export.db").sessions == 6
 
 
+def test_an_annotated_session_still_follows_what_pond_imports(server_store, pond_program, tmp_path):
+    lines = (TRANSCRIPTS / f"claude/projects/{PROJECT}/{CLAUDE}.jsonl").read_bytes().splitlines(keepends=True)
+    file = tmp_path / "projects" / PROJECT / f"{CLAUDE}.jsonl"
+    file.parent.mkdir(parents=True)
+    pond, lengths = server_store.open(), []
+    for name, count in (("first", len(lines) // 2), ("second", len(lines))):
+        file.write_bytes(b"".join(lines[:count]))
+        pond_program.run("sync", "claude-code", "--path", tmp_path / "projects")
+        history = pond.history(CLAUDE)
+        pond.annotate(CLAUDE, history[0], **{name: 1})
+        lengths.append(len(history))
+
+    assert lengths[0] < lengths[1]
+    assert server_store.open().history(CLAUDE)[0].annotations == {"first": 1, "second": 1}
+
+
 def test_a_session_that_pond_imported_can_be_carried_on(synced, server_store):
     store, key = PondSessionStore(synced), {"project_key": PROJECT, "session_id": CLAUDE}
     original = [

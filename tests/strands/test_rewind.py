@@ -1,11 +1,12 @@
 """Edit and regenerate, in the same chat."""
 
 import asyncio
+import shutil
 
 import pytest
-from strands import tool
+from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
-from strands.session import SnapshotSessionManager
+from strands.session import FileSessionManager, SnapshotSessionManager
 
 from strands_pond import (
     ConflictError,
@@ -16,9 +17,10 @@ from strands_pond import (
     PondSessionManager,
     PondStorage,
 )
-from strands_pond.testing import Call
+from strands_pond.testing import Call, ScriptedModel
 
 from ..support.agents import agent_on, chat, repository_manager, returning, texts
+from .test_context import archived, shrinking
 
 TURNS = ["herons?", "trees", "otters?", "holts", "voles?", "banks"]
 
@@ -141,6 +143,50 @@ def test_a_pending_interrupt_goes_with_its_turn(pond, manager):
     agent = agent_on(manager("c", pond), "setts", tools=[pay])
     agent("badgers?")
     assert texts(agent.messages) == ["herons?", "trees", "badgers?", "setts"]
+
+
+@pytest.mark.parametrize("turn", [1, 3])
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize("method", ["drop", "truncate"])
+@pytest.mark.parametrize("manager", [PondSessionManager, snapshot_manager])
+def test_a_context_manager_keeps_nothing_of_it(pond, manager, method, durable, turn):
+    def open_agent():
+        storage = PondStorage(pond) if durable else None
+        return agent_on(manager("c", pond), *["ok " * 99] * 9, context_manager=shrinking(method, 2), storage=storage)
+
+    talk(open_agent(), [text for number in range(4) for text in (f"turn{number} " * 99, "")])
+    pond.rewind("c", f"default:{2 * turn}")
+    agent = open_agent()
+    agent("next")
+    # A group of dropped messages is reached only through the marker that the window has for it.
+    reachable = [
+        entry
+        for key, entry in archived(agent).items()
+        if not key.startswith("removed-") or key.rpartition("_")[0] in str(agent.messages)
+    ]
+    known = str([agent.messages, reachable])
+    assert [number for number in range(4) if f"turn{number}" in known] == list(range(turn))
+
+
+@pytest.mark.parametrize("manager", [PondSessionManager, repository_manager])
+def test_a_stateful_model_starts_again_from_the_history(pond, manager):
+    class Stateful(ScriptedModel):
+        stateful = True
+
+    agent = Agent(Stateful(*TURNS[1::2]), session_manager=manager("c", pond), callback_handler=None)
+    agent._model_state["response_id"] = "knows-it-all"
+    talk(agent)
+    pond.rewind("c", "default:2")
+    agent = Agent(Stateful(), session_manager=manager("c", pond))
+    assert (texts(agent.messages), agent._model_state) == (TURNS[:2], {})
+
+
+def test_an_import_of_the_same_files_does_not_bring_it_back(pond, tmp_path):
+    talk(agent_on(FileSessionManager("c", str(tmp_path / "files")), *TURNS[1::2]))
+    pond.import_path(tmp_path / "files")
+    pond.rewind("c", "default:2")
+    pond.import_path(shutil.copytree(tmp_path / "files", tmp_path / "again"))
+    assert texts(agent_on(PondSessionManager("c", pond)).messages) == texts(pond.history("c")) == TURNS[:2]
 
 
 def test_an_agent_from_before_gets_a_conflict(store, manager):

@@ -88,7 +88,9 @@ def context(view: View, before: Record | None, agent_id: str | None) -> list[Mes
 
 
 def _read(read: Reader, record: Record) -> Message | None:
-    message = None if record.marks & REPEAT or not record.body else read(record)
+    if record.marks & REPEAT or not record.body or (type(record.slot) is str and annotations.are_in(record)):
+        return None
+    message = read(record)
     if message:
         note.mark(message)
         message.id, message.stream = record.message_id, record.stream

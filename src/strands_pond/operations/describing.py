@@ -4,6 +4,7 @@ None of them counts as activity, or touches what an agent has read.
 """
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from .. import clients
@@ -21,7 +22,10 @@ def update(
 ) -> Session:
     titled = {} if title is None else {"title": None if title == "" else check_id(title, "title")}
     given = None if metadata is None else _checked(metadata, "metadata")
-    key = scope.key(session_id)
+    try:
+        key = scope.key(session_id)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error} If it has not begun, say whose it is: `project(name).update(...)`.") from None
 
     def plan(view: View | None) -> Change | None:
         changes: dict[str, Any] = dict(titled)
@@ -43,7 +47,8 @@ def annotate(scope: Scope, session_id: str, message_id: str, values: Mapping[str
     def plan(found: View | None) -> Decision[Message]:
         view = existing(found, key)
         entry = find_message(view, message_id)
-        message = next(messages_of(view, [entry], injected=True, rewound=True), None)
+        readings = (messages_of(view, [entry], injected, rewound=True) for injected in (False, True))
+        message = next(chain.from_iterable(readings), None)
         if message is None:
             raise NotFoundError(f"Entry {message_id!r} of session {session_id!r} is no message.")
         earlier = annotations.record(entry, message.annotations)

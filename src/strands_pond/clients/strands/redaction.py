@@ -55,16 +55,19 @@ def attached(view: View, entry: Record) -> Iterator[Record]:
     message = slots.message_in(entry)
     copies = agent.copies_of(view, entry.stream, [entry.position], message)
     yield from copies.values()
-    owners = owners_in(message)
     names = [(entry.stream, f"{slots.EDIT}{position}") for position in copies]
-    names += [(entry.stream, name) for name in view.names(entry.stream, slots.ARCHIVE) if owner_of(name) in owners]
-    names += [
-        (MAIN, name) for name in view.names(MAIN, slots.STORAGE) if _is_the_sdks(name) and owner_of(name) in owners
-    ]
+    names += archived(view, entry.stream, owners_in(message))
     for key in snapshots.keys(view, entry.stream):
         pieces = snapshots.references(value_of(view, MAIN, slots.STORAGE + key))
         names += [(MAIN, slots.BLOB + piece.digest) for piece in pieces if piece.position in copies]
     yield from (Record(stream, name, REMOVED) for stream, name in names if view.get(stream, name))
+
+
+def archived(view: View, stream: str, owners: set[str]) -> list[tuple[str, str]]:
+    """The streams and slots in which a context manager's archive has blocks under these ids."""
+    names = [(stream, name) for name in view.names(stream, slots.ARCHIVE)]
+    names += [(MAIN, name) for name in view.names(MAIN, slots.STORAGE) if _is_the_sdks(name)]
+    return [(stream, name) for stream, name in names if owner_of(name) in owners]
 
 
 def is_outdated(view: View, record: Record) -> bool:

@@ -35,6 +35,11 @@ class _Rewind:
         in_window = {placed.position for placed in self._window}
         self._going = [entry for entry in entries if entry.position >= cut.position and entry.slot not in in_window]
         self._staying = {entry.position for entry in entries} - {entry.position for entry in self._going}
+        # Where an entry has a placeholder, the archive has the only copy, which therefore stays.
+        whole = (message for message in map(slots.message_in, self._going) if not has_placeholder(message))
+        self._unarchived = {owner for message in whole for owner in redaction.owners_in(message)}.difference(
+            *(redaction.owners_in(placed.message) for placed in self._window)
+        )
 
     def records(self) -> list[Record]:
         marked = [replace(entry, marks=entry.marks | REWOUND) for entry in self._going]
@@ -56,13 +61,10 @@ class _Rewind:
         """The window's own versions of messages that it no longer has, and the archive's copies of those that go."""
         edited = {f"{slots.EDIT}{placed.position}" for placed in self._window if placed.edited}
         names = [name for name in self._view.names(self._stream, slots.EDIT) if name not in edited]
-        if archived := self._view.names(self._stream, slots.ARCHIVE):
-            # Where an entry has a placeholder, the archive has the only copy.
-            whole = (message for message in map(slots.message_in, self._going) if not has_placeholder(message))
-            owners = set().union(*map(redaction.owners_in, whole))
-            owners = owners.difference(*(redaction.owners_in(placed.message) for placed in self._window))
-            names += [name for name in archived if redaction.owner_of(name) in owners]
-        return (Record(self._stream, name, REMOVED) for name in names)
+        places = [(self._stream, name) for name in names] + redaction.archived(
+            self._view, self._stream, self._unarchived
+        )
+        return (Record(stream, name, REMOVED) for stream, name in places)
 
     def _snapshots(self) -> Iterator[Record]:
         """The latest snapshot, which is the one that an agent is restored from. The others stay as they were."""
@@ -74,6 +76,10 @@ class _Rewind:
             entries = (self._view.get(self._stream, placed.position) for placed in self._window)
             messages = [slots.message_in(entry) for entry in entries if entry]
             document["data"] = {**self._wound_back(obj(document, "data")), "messages": messages}
+            if archive := obj(obj(document, "data"), "archive"):
+                archive["entries"] = {
+                    n: v for n, v in obj(archive, "entries").items() if redaction.owner_of(n) not in self._unarchived
+                }
             positions = (placed.position for placed in self._window)
             pieces = [
                 snapshots.as_stored(snapshots.Reference(next(positions), codec.digest(run)))
@@ -94,7 +100,10 @@ class _Rewind:
 
 
 def _window_before(view: View, entries: list[Record], cut: Record) -> tuple[list[Placed], agent.SavedAgent | None]:
-    """As `agent.window_before`, but with no summary that may tell of a message which is being taken back."""
+    """As `agent.window_before`, unless a message that is being taken back has already left the window.
+
+    A summary may then tell of it, or a context manager may have joined it to one that stays.
+    """
     whole, _ = agent.window_before(view, cut.stream, None)
     window, saved = agent.window_before(view, cut.stream, cut)
     # A snapshot does not mark its summary.
@@ -103,8 +112,7 @@ def _window_before(view: View, entries: list[Record], cut: Record) -> tuple[list
     }
     going = {entry.position for entry in entries if entry.position >= cut.position} - summaries
     window = [placed for placed in window if placed.position not in going]
-    has_summary = (saved and saved.summary) or any(placed.position in summaries for placed in window)
-    if not window or (has_summary and not going <= {placed.position for placed in whole}):
+    if not window or not going <= {placed.position for placed in whole}:
         return agent.history_before(view, cut.stream, cut), None
     return window, saved
 
