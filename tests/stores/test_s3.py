@@ -160,7 +160,7 @@ def test_appending_restoring_and_erasing_need_no_disk(s3_store, tmp_path):
 
 
 @pytest.mark.parametrize("harm", ["garble", "delete"])
-def test_a_damaged_or_missing_commit_is_reported(s3_store, harm):
+def test_a_damaged_or_missing_commit_is_reported_and_affects_only_its_session(s3_store, harm, tmp_path):
     append(s3_store.open(), "one", "two", "three")
     [name] = [version["Key"] for version in s3_store.versions() if version["Key"].endswith("commit-000000000002")]
     where = {"Bucket": s3_store.bucket, "Key": name}
@@ -173,8 +173,17 @@ def test_a_damaged_or_missing_commit_is_reported(s3_store, harm):
 
     with pytest.raises(DamagedError):
         s3_store.open().history("chat")
-    assert len(s3_store.open().status(check=True).problems) == 1
+    pond = s3_store.open()
+    chat(pond, "sound", "heron", "ok")
+    assert texts(pond.search("heron two", role="user")) == ["heron"]
+    assert pond.sql("SELECT id FROM sessions") == [{"id": "sound"}]
+    assert len(pond.status().problems) == len(pond.status(check=True).problems) == 1
+    assert pond.project("other").status().problems == []
+    with pytest.raises(DamagedError):
+        pond.copy_to(tmp_path / "copy.db")
+
     s3_store.open().erase("chat")
+    assert pond.status().problems == []
     assert s3_store.open().status(check=True).problems == [] and b"three" not in s3_store.raw()
 
 

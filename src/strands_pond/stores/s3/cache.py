@@ -18,8 +18,11 @@ _TABLES = """
         project TEXT, session TEXT, number INTEGER NOT NULL, head TEXT NOT NULL, recheck_at REAL, read_at REAL,
         key_project BLOB, key_id BLOB, epoch INTEGER, version INTEGER, PRIMARY KEY (project, session));
     CREATE TABLE IF NOT EXISTS cached_checks (project TEXT PRIMARY KEY, at REAL NOT NULL, evictions INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS cached_damage (
+        project TEXT, session TEXT, problem TEXT NOT NULL, PRIMARY KEY (project, session));
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
 """
+_DAMAGE_RECHECK_SECONDS = 60
 
 
 class Wanted(NamedTuple):
@@ -41,12 +44,20 @@ class Copy(NamedTuple):
     recheck_at: float | None
     """When its writer's lease ends, after which it must be read once more."""
     read_at: float
+    damage: str | None = None
 
     @classmethod
     def of(cls, log: MemoryLog, wanted: Wanted, read_at: float) -> "Copy":
         records = all_records(log) if log.current else []
         recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
         return cls(log.digests, log.number, log.current, records, wanted.announced, recheck_at, read_at)
+
+    @classmethod
+    def damaged(cls, error: DamagedError, wanted: Wanted, read_at: float) -> "Copy":
+        """It is read again from time to time, since a mended object changes nothing that a listing shows."""
+        return cls(
+            wanted.digests, 0, None, [], wanted.announced, read_at + _DAMAGE_RECHECK_SECONDS, read_at, str(error)
+        )
 
 
 class Cache:
@@ -98,6 +109,10 @@ class Cache:
         )
         return {Key(to_text(project), to_text(name)): (epoch, version) for project, name, epoch, version in rows}
 
+    def damage(self, project_digest: str | None) -> list[str]:
+        query = "SELECT problem FROM cached_damage NATURAL JOIN cached_sessions WHERE ?1 IS NULL OR project = ?1"
+        return [problem for (problem,) in self._rows(query, project_digest)]
+
     def holds(self, digests: Digests) -> bool:
         return self.path.exists() and bool(
             self._rows("SELECT 1 FROM cached_sessions WHERE project = ? AND session = ?", *digests)
@@ -125,6 +140,9 @@ class Cache:
                     "INSERT OR REPLACE INTO cached_sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*copy.digests, copy.number, copy.announced, copy.recheck_at, time.time(), *identity),
                 )
+                connection.execute("DELETE FROM cached_damage WHERE project = ? AND session = ?", copy.digests)
+                if copy.damage:
+                    connection.execute("INSERT INTO cached_damage VALUES (?, ?, ?)", (*copy.digests, copy.damage))
         store.recover(None)
 
     def note_markers(

@@ -89,7 +89,11 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return [frame.head.key for frame in self._catalog.frames(list(chain(*listings))).values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
-        return self._ask(project, lambda _: self._cache.versions(_digest(project)), exact=True)
+        versions = self._ask(project, lambda _: self._cache.versions(_digest(project)), exact=True)
+        # A search can do without a damaged session. What asks for every session must not miss one in silence.
+        if problems := self._cache.damage(_digest(project)):
+            raise DamagedError(problems[0])
+        return versions
 
     def erase(self, heads: Sequence[Head], final: bool, idle_since: int | None = None) -> list[Head]:
         erase_one = partial(self._erase, final=final, idle_since=idle_since)
@@ -141,12 +145,9 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return self._ask(project, lambda cache: cache.sql(query, params, project, timeout))
 
     def status(self, project: str | None, check: bool) -> Status:
-        problems = list(filter(None, in_parallel(self._damage, self._announced(project)))) if check else []
-        status = (
-            Status(self.url, 0, 0, None, 0, 0, problems)
-            if problems
-            else self._ask(project, lambda cache: cache.status(project, check), exact=True)
-        )
+        status = self._ask(project, lambda cache: cache.status(project, check), exact=True)
+        found = in_parallel(self._damage, self._announced(project)) if check else self._cache.damage(_digest(project))
+        status.problems += filter(None, found)
         objects = self._bucket.objects(f"projects/{_digest(project) or ''}")
         status.url, status.bytes = self.url, sum(item.size for item in objects)
         status.unfinished_erasures = sum("/purges/" in item.name for item in objects)
@@ -301,7 +302,10 @@ class S3Store(RemoteStore[S3Log], Erasing):
         with self._locked(wanted.digests) as log:
             # While the newest head is that of the only writer, no one else has been acknowledged.
             if log.announced != wanted.announced or len(log.writers) != 1:
-                log.refresh()
+                try:
+                    log.refresh()
+                except DamagedError as error:
+                    return Copy.damaged(error, wanted, read_at)
             return Copy.of(log, wanted, read_at)
 
     def _damage(self, announcement: Announcement) -> str | None:
