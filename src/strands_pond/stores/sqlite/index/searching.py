@@ -1,5 +1,6 @@
 """Searching and querying the index. Appends leave it behind, and whatever reads it catches it up first."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -135,4 +136,6 @@ def _has_parents_title(sessions: Sessions, head: Head, search: Search) -> bool:
     parent = head.info.parent
     view = SqliteView.find(sessions.connection, parent) if parent and search.session_id is None else None
     covers = view and search.project in (None, view.head.key.project) and search.source in (None, view.head.info.source)
-    return bool(view and covers and view.head.title == head.title)
+    # Clients name a fork after its parent, as in "Title (fork #1)".
+    as_fork = view and view.head.title and re.escape(view.head.title) + r"( \([^()]*\))*"
+    return bool(covers and as_fork and re.fullmatch(as_fork, head.title or ""))
