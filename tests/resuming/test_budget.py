@@ -103,7 +103,8 @@ def test_no_word_is_cut_in_two(pond):
     (cut,) = of_type(parts, "tool_result")
 
     assert {len(word) for word in cut.split() if word.startswith(("key", "0"))} == {24}
-    assert budget.is_shortened_from(cut, output) and not budget.is_shortened_from(cut, output + "more")
+    head, _, tail = cut.split("\n")
+    assert output.startswith(head) and output.endswith(tail)
 
 
 def test_what_is_shortened_again_has_one_gap_that_counts_it_all(pond):
@@ -112,7 +113,16 @@ def test_what_is_shortened_again_has_one_gap_that_counts_it_all(pond):
     (text,) = spoken(pond, pond.resume(shortened.session_id, "codex", max_tokens=2000).session_id)
     head, gap, tail = text.split("\n")
 
-    assert gap == f"[{len(HUGE) - len(head + tail):,} characters left out]" and budget.is_shortened_from(text, HUGE)
+    assert gap == f"[{len(HUGE) - len(head + tail):,} characters left out]"
+    assert HUGE.startswith(head) and HUGE.endswith(tail)
+
+
+def test_a_redaction_reaches_a_shortened_copy(pond):
+    store_messages(pond, "source", said("user", "swordfish " + HUGE))
+    shortened = pond.resume("source", "codex", max_tokens=2000)
+    pond.redact("source", pond.history("source")[0].id)
+
+    assert spoken(pond, shortened.session_id) == ["[redacted]"]
 
 
 def test_each_part_names_the_message_that_it_came_from():

@@ -41,12 +41,6 @@ def fit(turns: list[Message], max_tokens: int) -> tuple[list[Message], Counter[s
     return [turn for turn in turns if turn.parts], +omitted
 
 
-def is_shortened_from(text: str, original: str) -> bool:
-    """Whether `text` is what a budget left of `original`."""
-    head, *rest = _GAP.split(text)
-    return bool(rest and head + rest[-1]) and original.startswith(head) and original.endswith(rest[-1])
-
-
 def tokens_in(part: Part) -> int:
     if part.type == "file":
         return max(media.pages_in(part) * _TOKENS_A_PAGE, len(part.data or b"") // _FILE_BYTES_A_TOKEN)

@@ -41,7 +41,7 @@ def texts(holder: Json, name: str) -> list[str]:
 
 def count(holder: Json, name: str) -> int:
     value = holder.get(name)
-    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else 0
 
 
 def base64_file(media_type: str, encoded: str, name: str = "") -> Part:

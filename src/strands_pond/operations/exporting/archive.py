@@ -4,6 +4,7 @@ import json
 import mimetypes
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -40,10 +41,11 @@ def _write_session(archive: ZipFile, view: View) -> None:
         _stream(archive, f"{folder}/records", (record.body + b"\n" for record in all_records(view)))
         return
     _stream(archive, f"{folder}/transcript.md", as_markdown(Transcript(session, messages_in(view), _path_of)))
-    _stream(archive, f"{folder}/messages.jsonl", as_json_lines(Transcript(session, messages_in(view), _path_of)))
+    everything = partial(messages_in, view, rewound=True)
+    _stream(archive, f"{folder}/messages.jsonl", as_json_lines(Transcript(session, everything(), _path_of)))
     # A zip takes one member at a time, so the files have a pass of their own.
     written = set()
-    for file in (file for message in messages_in(view) for part in message.parts for file in (part, *part.files)):
+    for file in (file for message in everything() for part in message.parts for file in (part, *part.files)):
         if file.data and (path := _path_of(file)) not in written:
             written.add(path)
             archive.writestr(f"{folder}/{path}", file.data)

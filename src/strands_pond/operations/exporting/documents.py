@@ -27,10 +27,10 @@ class Transcript(NamedTuple):
     """Stores a file elsewhere, and gives its path. Without it, a file's bytes go inside the document."""
 
 
-def messages_in(view: View) -> Iterator[Message]:
+def messages_in(view: View, rewound: bool = False) -> Iterator[Message]:
     """The history, oldest first, with only one message in memory at a time."""
     places = [(record.stream, record.slot) for record in latest_first(view, None)]
-    return messages_of(view, filter(None, (view.get(*place) for place in reversed(places))))
+    return messages_of(view, filter(None, (view.get(*place) for place in reversed(places))), rewound=rewound)
 
 
 def as_json_lines(transcript: Transcript) -> Iterator[bytes]:
