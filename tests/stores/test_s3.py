@@ -176,7 +176,7 @@ def test_a_damaged_or_missing_commit_is_reported_and_affects_only_its_session(s3
     pond = s3_store.open()
     chat(pond, "sound", "heron", "ok")
     assert texts(pond.search("heron two", role="user")) == ["heron"]
-    assert pond.sql("SELECT id FROM sessions") == [{"id": "sound"}]
+    assert pond.sql("SELECT session_id FROM sessions") == [{"session_id": "sound"}]
     assert len(pond.status().problems) == len(pond.status(check=True).problems) == 1
     assert pond.project("other").status().problems == []
     with pytest.raises(DamagedError):
