@@ -141,3 +141,10 @@ def test_a_session_of_the_typescript_releases_is_read_as_it_grows(pond, codex):
 
     assert pond.import_path(codex).records == 0
     assert said(pond, thread_id) == carried(pond, thread_id) == ["count", "seven", "again", "eight"]
+
+
+@pytest.mark.parametrize(("items", "problems"), [([], 1), ([say("assistant", "seven")], 0)])
+def test_a_reply_that_only_an_event_has_is_a_problem(pond, codex, items, problems):
+    Rollout(codex, 0, [event("user_message", message="count"), event("agent_message", message="seven"), *items])
+
+    assert len(pond.import_path(codex).problems) == problems

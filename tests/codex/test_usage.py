@@ -13,6 +13,10 @@ def record(number, output, **fields):
     return "token_usage_record", {"response_id": f"resp_{number}", "usage": tokens(output), **fields}
 
 
+def total(output):
+    return event("token_count", info={"total_token_usage": tokens(output)})
+
+
 REPLY = say("assistant", "ok")
 SHAPES = {
     "events, repeated": [token_count(5, 5), token_count(5, 5), model("small"), token_count(5, 5), token_count(5, 10)],
@@ -26,6 +30,7 @@ SHAPES = {
         event("token_count", info=None),
         token_count(5, 5),
     ],
+    "totals alone": [total(5), total(5), model("small"), total(10)],
     "an estimate": [token_count(5, 5), token_count(0, 9), model("small"), token_count(5, 14)],
 }
 

@@ -153,3 +153,21 @@ def test_a_bad_row_costs_nothing_else(pond, path):
     assert problem.startswith(f"{path}:prt_child: ")
     assert pond.session(SESSION).title == "Duck \ud83e"
     assert said_in(pond, SESSION)[-1] == "ok"
+
+
+def test_a_database_whose_rows_have_no_times_of_change_is_read_whole_each_time(pond, tmp_path):
+    path = tmp_path / "opencode.db"
+    with closing(apsw.Connection(str(path))) as database:
+        database.execute("""
+            CREATE TABLE session (id, directory, time_created, time_updated);
+            CREATE TABLE message (id, session_id, time_created, data);
+            CREATE TABLE part (id, message_id, session_id, data);
+            INSERT INTO session VALUES ('ses_a', '/p', 1, 1), ('ses_b', '/p', 1, 1);
+            INSERT INTO message SELECT 'msg_' || id, id, 1, '{"role": "user"}' FROM session;
+            INSERT INTO part SELECT 'prt_' || id, id, session_id, '{"type": "text", "text": "ott"}' FROM message;
+        """)
+        assert pond.import_path(path).sessions == 2
+        database.execute("UPDATE part SET data = replace(data, 'ott', 'otters') WHERE session_id = 'ses_b'")
+    pond.import_path(path)
+
+    assert (said_in(pond, "ses_a"), said_in(pond, "ses_b")) == (["ott"], ["otters"])

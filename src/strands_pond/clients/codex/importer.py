@@ -6,8 +6,9 @@ from pathlib import Path
 from ...errors import InvalidInputError
 from ...log import MAIN, REMOVED, Change, Info, Key, Record, View, clock
 from ...log.limits import check_id
+from ...model import Message
 from ..importer import Importer, Job
-from ..shared.fields import text
+from ..shared.fields import Json, obj, text
 from ..shared.projects import project_key
 from ..shared.stamps import file_stamp, micros
 from ..shared.transcripts import LineFile, import_lines
@@ -16,7 +17,7 @@ from .documents import Document
 from .erased import length_of_copy, without_erased
 from .files import ARCHIVE, DOCUMENT_NAME, NAME_INDEX, SESSIONS, Catalogue, home_folder, home_of, ids_in, rollouts_in
 from .headers import described, header_in
-from .lines import SOURCE, Line, line_in, parse
+from .lines import EVENT, SOURCE, Line, line_in, parse
 from .messages import read_line
 from .migration import RolloutTally
 from .names import Names
@@ -104,9 +105,7 @@ class CodexImporter(Importer):
         if ahead or info.generated_title or header.is_bare:
             size = sum(len(record.body) for record in ahead)
             self.job.add(path, key, SOURCE, partial(_prepare, info, ahead), size)
-        import_lines(
-            self.job, file, key, MAIN, info, lambda entry: read_line(parse(entry)), tally=self._tallies.get(thread_id)
-        )
+        import_lines(self.job, file, key, MAIN, info, _read, _noting_lost_items, tally=self._tallies.get(thread_id))
 
     def _inherit(self, file: LineFile, key: Key, info: Info, header: Line) -> tuple[Info, list[Record]]:
         """A fork's info, and the lines that it shares with its parent, unless the store has given it those."""
@@ -171,6 +170,23 @@ class CodexImporter(Importer):
         if home:
             return Catalogue(rollouts_in(home))
         return Catalogue(self.given.rglob("rollout-*") if self.given.is_dir() else self.given.parent.glob("rollout-*"))
+
+
+def _read(entry: Json) -> Message | None:
+    return read_line(parse(entry))
+
+
+def _noting_lost_items(view: View | None, change: Change, entries: list[Json]) -> Change:
+    """An event only repeats an item. If a reply was shown and no item says anything, the conversation was not read."""
+    is_unread = view is None or view.head.info.silent
+    if is_unread and any(_is_shown_reply(entry) for entry in entries):
+        assert change.info is not None
+        change.info = change.info.but(unreadable=True)
+    return change
+
+
+def _is_shown_reply(entry: Json) -> bool:
+    return entry.get("type") == EVENT and obj(entry, "payload").get("type") == "agent_message"
 
 
 def _is_bare_rollout(opening: list[Line]) -> bool:

@@ -30,7 +30,7 @@ class Meter:
             info = obj(line.payload, "info")
             before, self._total = self._total, _nonzero(obj(info, "total_token_usage"))
             is_repeat = self._is_unanswered or (before and before == self._total)
-            return None if is_repeat else self._once(line, obj(info, "last_token_usage"))
+            return None if is_repeat else self._once(line, obj(info, "last_token_usage") or _rise(before, self._total))
         if line.kind == META:
             self._begin_rollout(line)
         elif line.kind == "turn_context" and self._unpaired and self._unpaired[0] == EVENT:
@@ -55,6 +55,12 @@ class Meter:
             return None
         self._unpaired = line.kind, usage
         return Usage(fresh, usage.output_tokens, cached, written, text(line.payload, "response_id"))
+
+
+def _rise(before: Json, total: Json) -> Json:
+    """What a running total has gained. One that has fallen was started again."""
+    gained = {name: count(total, name) - count(before, name) for name in total}
+    return total if gained.get("input_tokens", 0) < 0 else gained
 
 
 def _nonzero(tokens: Json) -> Json:

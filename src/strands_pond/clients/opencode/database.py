@@ -13,7 +13,7 @@ from ...log.limits import MAX_RECORD_BYTES
 from ..importer import Job
 from ..shared.stamps import stamp_of
 from .exports import import_export
-from .rows import SessionReader
+from .rows import SessionReader, columns_of
 
 _CONTENTS = {"session": ("message", "part"), "session_v2": ("session_message", "session_part")}
 """Each table of sessions, with the tables of their messages and parts. An upgraded database has both."""
@@ -21,9 +21,6 @@ _CONTENTS = {"session": ("message", "part"), "session_v2": ("session_message", "
 # The same file holds the user's credentials. These are the only tables that the connection may read.
 _TABLES = {*_CONTENTS, *(table for tables in _CONTENTS.values() for table in tables), "blob", "sqlite_master"}
 _LATER_TABLE = re.compile(r"(session|message|part|session_message|session_part)_v\d+")
-
-# A session's own time does not move while a reply is streamed into its parts.
-_CHANGES = "(SELECT count(*) + coalesce(sum(time_updated % 4294967296), 0) FROM {} WHERE session_id = own.id)"
 
 
 def import_database(job: Job, path: Path) -> None:
@@ -61,7 +58,7 @@ def _layout(tables: set[str]) -> dict[str, list[str]]:
 
 
 def _import_sessions(job: Job, path: Path, database: apsw.Connection, table: str, contents: list[str]) -> None:
-    changes = ", ".join(map(_CHANGES.format, contents))
+    changes = ", ".join(_changes_in(database, name) for name in contents)
     query = f"SELECT rowid, CAST(id AS BLOB), CAST(time_updated AS INTEGER), {changes} FROM {table} AS own"
     sessions: list[Any] = database.execute(f"{query} ORDER BY time_created").fetchall()
     reader = SessionReader(database, path, table, contents)
@@ -75,6 +72,13 @@ def _import_sessions(job: Job, path: Path, database: apsw.Connection, table: str
         except (InvalidInputError, UnicodeError) as error:
             reader.problems.append(f"{path}: session {row_id}: {error}")
         job.problems += reader.problems
+
+
+def _changes_in(database: apsw.Connection, table: str) -> str:
+    """SQL for a number that changes with a session's rows. Its own time does not move while a reply is streamed."""
+    time = f"{table}.time_updated % 4294967296" if "time_updated" in columns_of(database, table) else "0"
+    each = f"1 + coalesce({time}, 0) + coalesce(octet_length({table}.data), 0)"
+    return f"(SELECT coalesce(sum({each}), 0) FROM {table} WHERE {table}.session_id = own.id)"
 
 
 def _unread(database: apsw.Connection, tables: set[str]) -> list[str]:

@@ -41,6 +41,10 @@ _MESSAGES_2 = """
 _BLOB = "media:"
 
 
+def columns_of(database: apsw.Connection, table: str) -> list[str]:
+    return [name for _, name, *_ in database.execute(f"PRAGMA table_info({table})") if name.isidentifier()]
+
+
 class SessionReader:
     """For the sessions in `table`, whose messages and parts are in the tables `contents`."""
 
@@ -51,7 +55,7 @@ class SessionReader:
         self._table = table
         self._contents = contents
         self._is_version_2 = "session_message" in contents
-        self._columns = [name for _, name, *_ in database.execute(f"PRAGMA table_info({table})") if name.isidentifier()]
+        self._columns = columns_of(database, table)
 
     def export(self, row_id: int) -> Json:
         info = self._info(row_id)
