@@ -1,5 +1,6 @@
 """One message, in its origin and in every copy."""
 
+import json
 from asyncio import run
 from itertools import count
 
@@ -154,10 +155,11 @@ def test_opening_a_file_finishes_a_killed_redaction(pond, sqlite_store, tmp_path
 
 @pytest.mark.parametrize("to", ["claude", "codex", "opencode"])
 @pytest.mark.parametrize("how", ["redact", "scrub"])
-def test_a_file_that_resume_wrote_does_not_bring_it_back(pond, sqlite_store, tmp_path, to, how):
+@pytest.mark.parametrize("project", [None, "ann"])
+def test_a_file_that_resume_wrote_does_not_bring_it_back(pond, sqlite_store, tmp_path, to, how, project):
     fetch(pond, "chat", {"key": SECRET}, [{"text": "fine"}])
     chat(pond, "chat", f"Again, {SECRET}", "Noted.")
-    resumed = pond.resume("chat", to, tmp_path, folder=tmp_path / "client", write_files=True)
+    resumed = pond.resume("chat", to, tmp_path, project=project, folder=tmp_path / "client", write_files=True)
     if how == "scrub":
         report = pond.scrub(SECRET)
     else:
@@ -291,3 +293,16 @@ def test_a_pond_server_refuses(server_store):
     for call in (lambda: pond.redact("chat", "default:0"), lambda: pond.scrub(SECRET)):
         with pytest.raises(UnsupportedError):
             call()
+
+
+def test_a_plain_import_does_not_bring_back_what_a_project_had_scrubbed(pond, sqlite_store, tmp_path):
+    session_id = "00000000-0000-4000-8000-000000000000"
+    entry = {"type": "user", "uuid": "1", "sessionId": session_id, "cwd": "/p", "message": {"content": f"Use {SECRET}"}}
+    (tmp_path / "-p").mkdir()
+    (transcript := tmp_path / "-p" / f"{session_id}.jsonl").write_text(json.dumps(entry) + "\n")
+    pond.project("ann").import_path(transcript)
+    pond.scrub(SECRET)
+
+    pond.import_path(transcript)
+
+    assert [session.project for session in pond.sessions()] == ["ann"] and SECRET.encode() not in sqlite_store.raw()

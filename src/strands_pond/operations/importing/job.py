@@ -71,10 +71,7 @@ class StoreJob:
         key = Key(self._scope.project or usual_project, session_id)
         if not clients.of(source).has_global_ids:
             return key
-        # A project that a person named is never joined unasked, whatever ids it has.
-        found = [
-            other for other in self._known.find(source, session_id) if other == key or is_folder_key(other.project)
-        ]
+        found = [other for other in self._known.find(source, session_id) if other == key or self._joins(source, other)]
         key = found[0] if found and key not in found else key
         self._known.reserve(source, key)
         return key
@@ -197,6 +194,15 @@ class StoreJob:
         return Decision(
             change, _Outcome(len(change.records), [kind for message in messages for kind in message.unknown])
         )
+
+    def _joins(self, source: str, key: Key) -> bool:
+        """Whether a file with this session's id belongs to it, though its folder says another project.
+
+        A project that a person named is joined only if `resume` wrote the file from there, or if a second session
+        would bring back what was redacted in this one.
+        """
+        head = self._known.heads(source).get(key)
+        return is_folder_key(key.project) or bool(head and (head.info.files or head.info.redacted))
 
     def _is_orphan(self, info: Info) -> bool:
         """Whether it is a subagent of an erased session."""
