@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import (
     AmbiguousError,
+    BusyError,
     ConflictError,
     ContinuedError,
     DamagedError,
@@ -15,7 +16,7 @@ from .errors import (
     UnavailableError,
     UnsupportedError,
 )
-from .model import Hit, Message, Part, Session, Usage
+from .model import Hit, Interrupt, Message, Part, Session, Usage
 from .operations.reports import CopyReport, EraseReport, ImportReport, RedactReport, Resumed
 from .pond import Pond
 from .stores.base import Status
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AmbiguousError",
+    "BusyError",
     "ConflictError",
     "ContinuedError",
     "CopyReport",
@@ -36,6 +38,7 @@ __all__ = [
     "ErasedError",
     "Hit",
     "ImportReport",
+    "Interrupt",
     "InvalidInputError",
     "Message",
     "NotFoundError",

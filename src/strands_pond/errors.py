@@ -5,6 +5,7 @@ PondError
 │   └── AmbiguousError    an id names several sessions
 ├── NotFoundError
 ├── ConflictError         another writer got there first
+│   ├── BusyError         another invocation is running
 │   └── ContinuedError    an erasure would take later work with it
 ├── ErasedError
 ├── UnsupportedError      this backend or installation cannot do it
@@ -49,6 +50,17 @@ class ConflictError(PondError):
     @classmethod
     def rewound(cls, session_id: str) -> "ConflictError":
         return cls(f"Session {session_id!r} has been rewound. Reload it by creating the agent again, then retry.")
+
+
+class BusyError(ConflictError):
+    """Another invocation of the same agent or team is running."""
+
+    @classmethod
+    def of(cls, session_id: str, name: str) -> "BusyError":
+        return cls(
+            f"Another invocation is running {name!r} in session {session_id!r}. "
+            "When it has ended, reload the session by creating the agent again, then retry."
+        )
 
 
 class ContinuedError(ConflictError):

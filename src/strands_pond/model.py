@@ -138,6 +138,16 @@ class Message(Result, Struct):
         return bool(self.parts) and not self.injected
 
 
+class Interrupt(Result, Struct, frozen=True):
+    """A question that an agent has stopped to ask, such as for an approval."""
+
+    id: str
+    name: str
+    reason: Any
+    stream: str
+    """The id of the agent or team that takes the answer."""
+
+
 class Session(Result, Struct, frozen=True):
     id: str
     project: str
@@ -152,6 +162,8 @@ class Session(Result, Struct, frozen=True):
     subagent: bool = False
     silent: bool = False
     """Whether a coding client began it, and nothing was said. Such sessions are listed last."""
+    interrupts: list[Interrupt] = []
+    """What it is waiting for."""
 
 
 class Hit(Result, Struct, frozen=True):

@@ -111,11 +111,13 @@ class Pond:
         since: date | None = None,
         prefix: str | None = None,
         subagents: bool = False,
+        waiting: bool | None = None,
     ) -> list[Session]:
         """Sessions, the latest updated first. For the next page, pass the last one as `before`.
 
         Its `(updated_at, id)` does as well. With `since`, only those updated from then on. With `prefix`, only those
-        whose ids start with it. A subagent belongs to its parent, and is listed only with `subagents`.
+        whose ids start with it. A subagent belongs to its parent, and is listed only with `subagents`. With
+        `waiting=True`, only those that have `interrupts` to answer.
         """
         source, prefix = _optional_id(source, "source"), _optional_id(prefix, "prefix")
         listing = Listing(
@@ -124,6 +126,7 @@ class Pond:
             prefix,
             limit=_optional_count(limit),
             for_people=not subagents,
+            waiting=waiting,
             since=_bound(since, days_after=0),
         )
         return list_sessions(self._scope, listing, before)

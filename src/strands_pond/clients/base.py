@@ -1,6 +1,6 @@
 """What a client's folder provides: first of all, the meaning of its records."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from ..errors import UnsupportedError
 from ..log import MAIN, Info, Record, View, codec
@@ -64,6 +64,10 @@ class Client:
     def describe(self, view: View) -> Info:
         """The session's info, with all that an import would have noted from its records."""
         return view.head.info
+
+    def waiting(self, before: Sequence[Json], records: Iterable[Record]) -> Sequence[Json]:
+        """A session's `Info.interrupts` once these records are written. It is `before` itself if they do not change."""
+        return before
 
     def repairs(self, view: View) -> list[Record]:
         """Records that put right what an earlier revision stored."""

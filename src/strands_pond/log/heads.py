@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from ..model import Session
+from ..model import Interrupt, Session
 from . import clock, codec
 from .keys import Key, Kind, Tombstone
 
@@ -74,6 +74,8 @@ class Info(Struct, forbid_unknown_fields=True):
     """How many times it has been rewound. An agent that saw another number is out of date."""
     unclaimed: bool = False
     """Whether it was given a title before any client wrote to it, so that its source is only a guess."""
+    interrupts: Sequence[dict[str, Any]] = ()
+    """The fields of each `Interrupt` that has no answer yet."""
     copied: Copied | None = None
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""
@@ -149,4 +151,10 @@ class Head(Struct, frozen=True):
             updated_at=clock.to_datetime(self.updated_at),
             subagent=info.subagent,
             silent=info.silent,
+            interrupts=_interrupts(info) if info.interrupts else [],
         )
+
+
+def _interrupts(info: Info) -> list[Interrupt]:
+    """Each once, though an agent's is also that of the agent which called it. That one saves last."""
+    return list({item["id"]: Interrupt(**item) for item in codec.decode(codec.encode(info.interrupts))}.values())

@@ -122,6 +122,10 @@ def _completed(plan: Plan, view: View | None) -> Change | None:
     info = before.but(cleared=False, unclaimed=False) if is_first else before
     if view is None and clients.of(info.format or info.source).revision:
         info = info.but(silent=True)
+    if (
+        waiting := clients.of(info.format or info.source).waiting(info.interrupts, change.records)
+    ) is not info.interrupts:
+        info = info.but(interrupts=waiting)
     if (info := with_opening(info, change.records)) is not before:
         change.info = info
     return change

@@ -32,6 +32,8 @@ class Listing:
     before_is_silent: bool = False
     """Whether `before` is one of those."""
     since: int | None = None
+    waiting: bool | None = None
+    """Whether to list only the sessions that have an open interrupt, or only those that have none."""
 
     def admits(self, head: Head) -> bool:
         info = head.info
@@ -41,6 +43,7 @@ class Listing:
             and self.project in (None, head.key.project)
             and (self.since is None or head.updated_at >= self.since)
             and self.source in (None, info.source)
+            and self.waiting in (None, bool(info.interrupts))
             and head.key.session_id.startswith(self.id_prefix or "")
             and (self.before is None or self._rank(head) < (not self.before_is_silent, *self.before))
         )

@@ -1,5 +1,6 @@
 """How far one agent has read its stream, which is what turns a second writer into a conflict."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -7,7 +8,7 @@ from ..clients.strands import agent, slots
 from ..errors import ConflictError, ErasedError
 from ..log import Change, Key, Record, View
 from ..operations.writer import Decision, Writer
-from . import writing
+from . import lease, writing
 
 AGENT_VALUES = (slots.STATE, slots.INTERNALS, slots.WINDOW)
 
@@ -21,12 +22,18 @@ class Cursor:
     """
 
     def __init__(
-        self, writer: Writer, key: Key, stream: str, view: View | None, watched: Sequence[str] = AGENT_VALUES
+        self, writer: Writer, key: Key, stream: str, view: View | None, watched: Sequence[tuple[str, str]] = ()
     ) -> None:
-        self._writer = writer
+        self.writer = writer
         self.key = key
-        self._stream = stream
-        self._values = watched
+        self.stream = stream
+        self._values = watched or [(stream, name) for name in AGENT_VALUES]
+        """Each by its stream and name."""
+        self.lease_id: str | None = None
+        self._has_seen_lease = bool(view and view.get(stream, slots.LEASE))
+        self._is_paused = False
+        self._riders: list[Callable[[View], Sequence[Record]]] = []
+        self._lock = threading.RLock()
         self._epoch = view.head.epoch if view else None
         self._rewinds = view.head.info.rewinds if view else None
         self._version = view.head.version if view else 0
@@ -37,14 +44,15 @@ class Cursor:
     def conflict(self) -> ConflictError:
         self._has_conflict = True
         return ConflictError(
-            f"Another writer has changed {self._stream or self._values[0]!r} in session {self.key.session_id!r}. "
+            f"Another writer has changed {self.stream!r} in session {self.key.session_id!r}. "
             "Nothing was overwritten. Reload the session by creating the agent again, then retry."
         )
 
     def write(self, build: Build, even_if_behind: bool = False) -> None:
         """Write once. If it fails, the caller decides whether to try again."""
-        self.flush()
-        self._commit(build, even_if_behind)
+        with self._lock:
+            self.flush()
+            self._commit(build, even_if_behind)
 
     def enqueue(self, build: Build, even_if_behind: bool = False) -> None:
         """Leave a write to `flush`. An agent carries on after a failure, and never says the same thing again."""
@@ -53,21 +61,47 @@ class Cursor:
 
     def flush(self) -> None:
         """Make the writes that are queued, in order. One that fails stays in the queue."""
-        if self._has_conflict:
-            raise self.conflict()
-        while self._pending:
-            self._commit(*self._pending[0])
-            self._pending.popleft()
+        with self._lock:
+            if self._has_conflict:
+                raise self.conflict()
+            while self._pending and not self._is_paused:
+                self._commit(*self._pending[0])
+                self._pending.popleft()
+
+    def pause(self) -> None:
+        """Leave writes in the queue until `carry_on`. One that is on its way ends first."""
+        with self._lock:
+            self._is_paused = True
+
+    def carry_on(self) -> None:
+        self._is_paused = False
+
+    def add_rider(self, build: Callable[[View], Sequence[Record]]) -> None:
+        """Have the next write take these records along. They must be harmless to repeat, and to any other writer."""
+        self._riders.append(build)
+
+    @property
+    def has_riders(self) -> bool:
+        return bool(self._riders)
+
+    def flush_riders(self) -> None:
+        for _ in range(len(self._riders)):
+            self.force(lambda _: [])
 
     def force(self, build: Build) -> None:
         """Write even after a conflict. It is for a redaction, which losing a race must not undo."""
-        self._commit(build, even_if_behind=True)
+        with self._lock:
+            self._commit(build, even_if_behind=True)
 
     def _commit(self, build: Build, even_if_behind: bool) -> None:
-        def plan(view: View | None) -> Decision[tuple[Sequence[Record], bool]]:
-            """The result is the records, and whether another writer has moved the stream on as well."""
+        riders = self._riders[:1]
+
+        def plan(view: View | None) -> Decision[tuple[Sequence[Record], bool, bool]]:
+            """The result is the records, whether another writer has moved the stream on, and if a rider came along."""
             if self._epoch is not None and (view is None or view.head.epoch != self._epoch):
                 raise ErasedError.of(self.key.session_id)
+            if view and not even_if_behind and (self._has_seen_lease or view.head.version != self._version):
+                lease.check_free(view, self.stream, self.lease_id)
             is_behind = view is not None and self._is_behind(agent.check_source(view))
             records = build(view)
             if view and is_behind and not even_if_behind:
@@ -77,12 +111,19 @@ class Cursor:
                 # It may be this very write, whose answer was lost.
                 if not all(_is_stored(view, record) for record in records):
                     raise self.conflict()
-                return Decision(None, (records, self._is_behind(view, records)))
+                return Decision(None, (records, self._is_behind(view, records), False))
+            extra = [record for rider in riders if view for record in rider(view)]
+            has_rider = bool(riders) and {r.message_id for r in extra}.isdisjoint(r.message_id for r in records)
+            written = [*extra, *records] if has_rider else records
             purge = any(record.is_replacement for record in records)
-            change = Change(records, None if view else agent.new_info(), purge=purge) if records else None
-            return Decision(change, (records, is_behind))
+            change = Change(written, None if view else agent.new_info(), purge=purge) if written else None
+            return Decision(change, (records, is_behind, has_rider))
 
-        head, (records, is_behind) = writing.write(self._writer, self.key, plan)
+        head, (records, is_behind, has_rider) = writing.write(self.writer, self.key, plan)
+        if has_rider:
+            del self._riders[0]
+        # A write that did not look for a lease may have passed over one.
+        self._has_seen_lease = even_if_behind
         if head:
             self._epoch = head.epoch
             self._rewinds = head.info.rewinds if self._rewinds is None else self._rewinds
@@ -95,9 +136,9 @@ class Cursor:
             return False
         if self._was_rewound(view):
             return True
-        written = {record.slot for record in own}
-        stored = (view.get(self._stream, name) for name in self._values if name not in written)
-        return view.end(self._stream) != self._end_after(own) or any(
+        written = {(record.stream, record.slot) for record in own}
+        stored = (view.get(*value) for value in self._values if value not in written)
+        return view.end(self.stream) != self._end_after(own) or any(
             value and value.seq > self._version and not value.is_redaction for value in stored
         )
 
@@ -107,7 +148,7 @@ class Cursor:
     def _end_after(self, records: Sequence[Record]) -> int:
         end = self.end
         for record in records:
-            if isinstance(record.slot, int) and record.slot >= end:
+            if record.stream == self.stream and isinstance(record.slot, int) and record.slot >= end:
                 end = record.slot + 1
         return end
 

@@ -6,12 +6,12 @@ Each use is checked when its adapter is made, so a Strands that has changed one 
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce, wraps
 from importlib.metadata import version
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import strands
 from strands.hooks import MessageAddedEvent
@@ -33,6 +33,8 @@ def require_repository() -> None:
         expected = {"self"} if name == "__init__" else {"self", "agent"}
         if method.__globals__["__name__"] != _REPOSITORY_MANAGER or not expected <= set(method.__code__.co_varnames):
             raise _changed(f"RepositorySessionManager.{name}")
+    if "source" not in inspect.unwrap(_get(manager, "initialize_multi_agent")).__code__.co_varnames:
+        raise _changed("RepositorySessionManager.initialize_multi_agent")
     if INTERNAL_STATE not in _get(strands, "types.session.SessionAgent.__dataclass_fields__"):
         raise _changed(f"SessionAgent.{INTERNAL_STATE}")
 
@@ -46,6 +48,26 @@ def require_agent(agent: Any) -> None:
     if (archive := archive_of(agent)) is not None:
         for name in ("_storage", "is_durable", "list", "load_snapshot", "owner_ids_of", "redact_message"):
             _get(archive, name)
+
+
+def require_invocations(agent: Any) -> None:
+    """Check what claims and meters use of an agent."""
+    _require_interrupts(agent)
+    _get(agent, "_append_messages")
+
+
+def require_team(team: Any) -> None:
+    """Check what is used of a Graph or a Swarm."""
+    _require_interrupts(team)
+    _get(team, "_resume_from_session")
+
+
+def _require_interrupts(runner: Any) -> None:
+    for name in ("interrupts", "activated", "pending_tool_execution", "activate", "deactivate"):
+        _get(runner, f"_interrupt_state.{name}")
+    _get(strands, "models._provider_name._model_key")
+    if "_parent" not in _get(strands, "agent.invocation_context.InvocationContext.__annotations__"):
+        raise _changed("InvocationContext._parent")
 
 
 def require_snapshots() -> None:
@@ -94,6 +116,61 @@ def is_in_blocking_call() -> bool:
     task = asyncio.current_task()
     frame = getattr(task and task.get_coro(), "cr_frame", None)
     return frame is not None and frame.f_globals.get("__name__") == _BLOCKING_CALLS
+
+
+class Call(NamedTuple):
+    """An invocation that has been asked for."""
+
+    start: Callable[[], AsyncGenerator[Any, None]]
+    prompt: Any
+    is_idempotent: bool
+
+
+def surround(runner: Any, around: Callable[[Call], AsyncGenerator[Any, None]]) -> None:
+    """Pass each invocation of an agent or a team through `around`. Every way to invoke one ends in `stream_async`."""
+    inner = runner.stream_async
+
+    @wraps(inner)
+    def stream_async(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        prompt = args[0] if args else kwargs.get("prompt", kwargs.get("task"))
+        return around(Call(partial(inner, *args, **kwargs), prompt, kwargs.get("idempotency_token") is not None))
+
+    runner.stream_async = stream_async
+
+
+def cancellations(task: Any) -> int:
+    """How many times a task has been told to stop. Python 3.10 knows only of a request that it has yet to deliver."""
+    if hasattr(task, "cancelling"):
+        return int(task.cancelling())
+    awaited = getattr(task, "_fut_waiter", None)
+    return int(getattr(task, "_must_cancel", False) or (awaited is not None and awaited.cancelled()))
+
+
+def interrupt_state(runner: Any) -> Any:
+    return runner._interrupt_state
+
+
+async def append_message(agent: Any, message: Any) -> None:
+    """Add a message as Strands does, with an id and its hooks."""
+    await agent._append_messages(message)
+
+
+def is_resuming(team: Any, task: Any) -> bool:
+    """Whether a team is about to carry on with this same task, which an earlier process left unfinished."""
+    return bool(team._resume_from_session and not team._interrupt_state.activated and team.state.task == task)
+
+
+def model_id_of(model: Any) -> str | None:
+    """The name that Strands counts this model's tokens under."""
+    model_id: str | None = _get(strands, "models._provider_name._model_key")(model)[1]
+    return model_id
+
+
+def whole_request(context: Any) -> Any:
+    """The outermost `InvocationContext`, which has the tokens of all those within it."""
+    while context._parent is not None:
+        context = context._parent
+    return context
 
 
 def state_version(agent: Any) -> tuple[Any, int]:

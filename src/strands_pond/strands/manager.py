@@ -25,6 +25,7 @@ from ..errors import InvalidInputError
 from ..pond import PondLike
 from ..system.spans import span
 from .internals import require_async
+from .lease import check_seconds
 from .saver import AgentSaver
 from .teams import Team
 from .workers import off_the_loop
@@ -43,11 +44,16 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
         session_id: The session to carry on, or to start.
         pond: A `Pond`, or its URL or path.
         project: Whose session it is. By default the project of a confined `pond`, else `"default"`.
+        lease: Seconds. While an agent or team runs, a second invocation of it on any host gets `BusyError`. The lease
+            is renewed for as long as the first runs, and lapses this long after its process dies.
     """
 
     @_session_errors
-    def __init__(self, session_id: str, pond: PondLike = None, *, project: str = UNSET) -> None:
+    def __init__(
+        self, session_id: str, pond: PondLike = None, *, project: str = UNSET, lease: float | None = None
+    ) -> None:
         require_async()
+        self._lease = check_seconds(lease)
         super().__init__(pond, project, DEFAULT_PROJECT)
         self.session_id = session_id
         self._key = self._scope.key(session_id)
@@ -83,7 +89,7 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
                 f"This manager already has an agent {agent.agent_id!r}. Give each agent its own agent_id or manager."
             )
         with span("restore", *self._key):
-            self._savers[agent.agent_id] = AgentSaver(self._writer, self._key, agent)
+            self._savers[agent.agent_id] = AgentSaver(self._writer, self._key, agent, self._lease)
 
     @_session_errors
     def append_message(self, message: Message, agent: "LocalAgent", **kwargs: Any) -> None:
@@ -101,6 +107,7 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
     @_session_errors
     def initialize_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
         team = self._teams[source.id] = Team(self._writer, self._key, source.id)
+        team.attach(source, self._lease)
         if (state := team.state) is not None:
             source.deserialize_state(state)
 

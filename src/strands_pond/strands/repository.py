@@ -18,6 +18,9 @@ from ..pond import PondLike
 from ..system.spans import span
 from .cursor import Cursor
 from .internals import calling_manager, new_session_agent, require_repository
+from .invocations import attach, take_over
+from .lease import check_seconds
+from .meter import Meter
 from .pairs import mend_pairs
 from .teams import Team
 from .writers import AgentWriter, WritersByCaller
@@ -34,9 +37,12 @@ class PondRepository(Adapter, SessionRepository):
     Args:
         pond: A `Pond`, or its URL or path.
         project: Whose sessions these are. By default the project of a confined `pond`, else `"default"`.
+        lease: Seconds. While an agent or team runs, a second invocation of it on any host gets `BusyError`. The lease
+            is renewed for as long as the first runs, and lapses this long after its process dies.
     """
 
-    def __init__(self, pond: PondLike = None, *, project: str = UNSET) -> None:
+    def __init__(self, pond: PondLike = None, *, project: str = UNSET, lease: float | None = None) -> None:
+        self._lease = _session_errors(check_seconds)(lease)
         _session_errors(require_repository)()
         _session_errors(super().__init__)(pond, project, DEFAULT_PROJECT)
         self._writers = WritersByCaller()
@@ -71,13 +77,12 @@ class PondRepository(Adapter, SessionRepository):
     def create_agent(self, session_id: str, session_agent: SessionAgent, **kwargs: Any) -> None:
         key, agent_id = self._place(session_id, session_agent.agent_id)
         # A cursor that has seen nothing conflicts with an agent that exists.
-        writer = AgentWriter(Cursor(self._writer, key, agent_id, None), agent_id)
-        self._writers.set((session_id, agent_id), writer)
-        writer.save(session_agent)
+        self._new_writer(Cursor(self._writer, key, agent_id, None)).save(session_agent)
 
     @_session_errors
     def read_agent(self, session_id: str, agent_id: str, **kwargs: Any) -> SessionAgent | None:
         key, agent_id = self._place(session_id, agent_id)
+        take_over(self._writer, key, agent_id)
         with self._scope.store.read(key) as view:
             saved = agent.load(view, agent_id) if view else None
             if view is None or saved is None:
@@ -93,7 +98,7 @@ class PondRepository(Adapter, SessionRepository):
             manager = getattr(calling_manager().get("agent"), "conversation_manager", None)
             manager_state = (manager or SlidingWindowConversationManager()).get_state()
         loaded: SessionAgent = new_session_agent(agent_id, saved.state, manager_state, internals, times)
-        self._writers.set((session_id, agent_id), AgentWriter(cursor, agent_id, loaded))
+        self._new_writer(cursor, loaded)
         return loaded
 
     @_session_errors
@@ -142,9 +147,9 @@ class PondRepository(Adapter, SessionRepository):
     @_session_errors
     def create_multi_agent(self, session_id: str, multi_agent: "MultiAgentBase", **kwargs: Any) -> None:
         key = self._scope.key(session_id)
-        team = Team(self._writer, key, multi_agent.id, load=False)
-        self._writers.set((key, MAIN, multi_agent.id), team)
-        team.save(multi_agent.serialize_state())
+        team = Team(self._writer, key, multi_agent.id)
+        self._keep_team(key, multi_agent.id, team)
+        team.create(multi_agent.serialize_state())
 
     @_session_errors
     def read_multi_agent(self, session_id: str, multi_agent_id: str, **kwargs: Any) -> dict[str, Any] | None:
@@ -152,7 +157,7 @@ class PondRepository(Adapter, SessionRepository):
         team = Team(self._writer, key, multi_agent_id)
         state: dict[str, Any] | None = team.state
         if state is not None:
-            self._writers.set((key, MAIN, multi_agent_id), team)
+            self._keep_team(key, multi_agent_id, team)
         return state
 
     @_session_errors
@@ -161,6 +166,18 @@ class PondRepository(Adapter, SessionRepository):
         if self._writers.get(name) is None and self.read_multi_agent(session_id, multi_agent.id) is None:
             raise NotFoundError(f"Session {session_id!r} has no multi-agent state {multi_agent.id!r}.")
         self._writers.get(name).save(multi_agent.serialize_state())
+
+    def _new_writer(self, cursor: Cursor, loaded: SessionAgent | None = None) -> AgentWriter:
+        meter = Meter()
+        writer = AgentWriter(cursor, cursor.stream, meter, loaded)
+        self._writers.set((cursor.key.session_id, cursor.stream), writer)
+        if (caller := calling_manager().get("agent")) is not None:
+            attach(caller, cursor, meter, self._lease, cursor.flush)
+        return writer
+
+    def _keep_team(self, key: Key, team_id: str, team: Team) -> None:
+        self._writers.set((key, MAIN, team_id), team)
+        team.attach(calling_manager().get("source"), self._lease)
 
     def _place(self, session_id: str, agent_id: str) -> tuple[Key, str]:
         return self._scope.key(session_id), check_id(agent_id, "agent id")
@@ -184,5 +201,5 @@ def _session_messages(records: list[Any]) -> list[SessionMessage]:
     stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
     return [
         SessionMessage(message, r.slot, message if r.marks and r.is_redaction else None, created, updated)
-        for r, (message, created, updated) in stored
+        for r, (message, created, updated, *_) in stored
     ]

@@ -17,12 +17,14 @@ from ..operations.writer import Writer
 from . import archive
 from .cursor import Cursor
 from .internals import archive_of, before_context_manager, require_agent, state_version, volatile_archive
+from .invocations import attach, take_over
+from .meter import Meter
 from .pairs import mend_pairs
 from .window import Step, Window, counterpart, shadow_of
 
 
 class AgentSaver:
-    def __init__(self, writer: Writer, key: Key, agent: Any) -> None:
+    def __init__(self, writer: Writer, key: Key, agent: Any, lease: float | None) -> None:
         """Restore the agent, if it was saved."""
         self._id = check_id(agent.agent_id, "agent id")
         self._writer = writer
@@ -33,7 +35,9 @@ class AgentSaver:
         self._state_version: tuple[Any, int] | None = None
         self._arrived: tuple[Any, list[Any]] = (None, [])
         """The latest message, and its blocks before the context manager saw it."""
+        self._meter = Meter()
         require_agent(agent)
+        take_over(writer, key, self._id)
         before_context_manager(agent, self._note_arrival)
         with writer.store.read(key) as view:
             saved = layout.load(view, self._id) if view else None
@@ -41,6 +45,7 @@ class AgentSaver:
             self._end = self._cursor.end
             if view and saved:
                 self._restore(view, saved, agent)
+        attach(agent, self._cursor, self._meter, lease, lambda: self._save_the_latest(agent))
         if not saved and (agent.messages or agent.state.get()):
             self.save(agent)
 
@@ -63,6 +68,11 @@ class AgentSaver:
             for message in redacted:
                 message["content"] = replacement["content"]
             self._save_redacted(agent, own, redacted)
+
+    def _save_the_latest(self, agent: Any) -> None:
+        """Save the agent now, though the hook for its latest message may still be to come."""
+        is_new = agent.messages and not self._window.positions_of(agent.messages[-1])
+        self.save(agent, agent.messages[-1] if is_new else None)
 
     def _save_redacted(self, agent: Any, own: Any, redacted: list[Any]) -> None:
         places = [(self._window.positions_of(message), shadow_of(message)) for message in redacted]
@@ -97,9 +107,10 @@ class AgentSaver:
         messages = list(agent.messages)
         own = announced and counterpart(announced, messages)
         blocks = self._arrived[1] if self._arrived[0] is own else []
-        step = self._window.following(messages, self._end, own, blocks, self._recall)
+        notes = self._meter.notes_for(announced)
+        step = self._window.following(messages, self._end, own, blocks, self._recall, notes)
         if announced and not own:
-            step.add_to_history(announced)
+            step.add_to_history(announced, notes=notes)
         version = state_version(agent)
         values = self._changed_values(agent, step, with_state=version != self._state_version)
         records = step.records + [Record(self._id, name, body) for name, body in values.items()]
@@ -172,7 +183,5 @@ class AgentSaver:
         for position, message in step.rewritten.items():
             # What someone else has redacted meanwhile stays redacted.
             if view and (old := view.get(self._id, position)) and not old.is_replacement:
-                earlier, created_at, _ = slots.entry_in(old)
-                said = uncut(message, earlier["content"])
-                records.append(slots.entry(self._id, position, said, created_at, marks=old.marks))
+                records.append(slots.superseding(old, uncut(message, slots.message_in(old)["content"]), old.marks))
         return records

@@ -54,12 +54,15 @@ class Window:
             return {"ranges": self.ranges[:-1], "tail": self.ranges[-1][0]}
         return {"ranges": self.ranges, "tail": end}
 
-    def following(self, messages: list[Any], end: int, announced: Any, blocks: list[Any], recall: Recall) -> "Step":
+    def following(
+        self, messages: list[Any], end: int, announced: Any, blocks: list[Any], recall: Recall, notes: Json
+    ) -> "Step":
         """The step to these messages.
 
-        `announced` is one that the SDK has just added or replaced, if any. It had `blocks` before a context manager.
+        `announced` is one that the SDK has just added or replaced, if any. It had `blocks` before a context manager,
+        and `notes` are stored beside it.
         """
-        step = Step(Window(self.stream, messages, edited=set(self.edited)), end, announced, blocks)
+        step = Step(Window(self.stream, messages, edited=set(self.edited)), end, announced, blocks, notes)
         known = len(self.shadows)
         added = messages[known:]
         if all(message is announced for message in added) and messages[:known] == self.shadows:
@@ -142,19 +145,20 @@ class Step:
     end: int
     announced: Any
     blocks: list[Any]
+    notes: Json
     records: list[Record] = field(default_factory=list)
     rewritten: dict[int, Any] = field(default_factory=dict)
     """Messages that supersede their entries, by position."""
 
     def add(self, message: Any, marks: int = 0) -> None:
         said = uncut(message, self.blocks) if self.blocks and message is self.announced else message
-        position = self.add_to_history(said, marks)
+        position = self.add_to_history(said, marks, self.notes if message is self.announced else None)
         if said is not message and said != message:
             self._edit(position, codec.encode(message, "message"))
         self._place(shadow_of(message), position)
 
-    def add_to_history(self, message: Any, marks: int = 0) -> int:
-        self.records.append(slots.entry(self.window.stream, self.end, message, marks=marks))
+    def add_to_history(self, message: Any, marks: int = 0, notes: Json | None = None) -> int:
+        self.records.append(slots.entry(self.window.stream, self.end, message, marks=marks, notes=notes))
         self.end += 1
         return self.end - 1
 

@@ -15,6 +15,7 @@ from ..log import EDITED, REDACTED, REWOUND, Record, View, codec
 from ..log.limits import check_count
 from .cursor import Build, Cursor
 from .internals import calling_manager, internal_state
+from .meter import Meter
 
 _DIRECT_WRITERS = 10_000
 
@@ -45,9 +46,10 @@ class WritersByCaller:
 class AgentWriter:
     """One agent, as one caller writes it."""
 
-    def __init__(self, cursor: Cursor, agent_id: str, loaded: SessionAgent | None = None) -> None:
+    def __init__(self, cursor: Cursor, agent_id: str, meter: Meter, loaded: SessionAgent | None = None) -> None:
         self._cursor = cursor
         self._id = agent_id
+        self._meter = meter
         self._is_managed = bool(calling_manager())
         self._saved = _bodies(loaded) if loaded else (b"", b"")
         """The state and the internals as last read or written, less the times."""
@@ -81,7 +83,8 @@ class AgentWriter:
             position = last[0] if last and extends(message, last[1]) else max(position, self._cursor.end)
             added.message_id = position
         marks = 0 if added.redact_message is None else REDACTED
-        record = slots.entry(self._id, position, message, added.created_at, added.updated_at, marks)
+        notes = self._meter.notes_for(message)
+        record = slots.entry(self._id, position, message, added.created_at, added.updated_at, marks, notes)
         self.last = (position, message)
 
         def build(view: View | None) -> Sequence[Record]:
@@ -111,8 +114,7 @@ class AgentWriter:
             if not stored:
                 session_id = self._cursor.key.session_id
                 raise NotFoundError(f"Agent {self._id!r} of session {session_id!r} has no message {position}.")
-            created_at, marks = slots.entry_in(stored).created_at, EDITED | stored.marks & REWOUND
-            return [slots.entry(self._id, position, replacement, created_at, changed.updated_at, marks)]
+            return [slots.superseding(stored, replacement, EDITED | stored.marks & REWOUND, changed.updated_at)]
 
         self._write(build, even_if_behind=True)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from ...errors import InvalidInputError
 from ...log import MAIN, Record, View, all_entries, clock, codec
-from ...model import Message, Part
+from ...model import Message, Part, Usage
 from ..base import Client
 from ..importer import Importer
 from ..server import ServerLayout
-from ..shared.fields import Json, as_object
+from ..shared.fields import Json, as_object, objects, text
 from ..shared.rewriting import Rewriter
-from . import agent, redaction, rewinding, slots, snapshots
-from .messages import to_message
+from . import agent, interrupts, redaction, rewinding, slots, snapshots
+from .messages import other_usage, to_message
 from .resumer import StrandsResumer
 
 _EXTENSION = re.compile(r"\.\w+$")
@@ -32,6 +32,7 @@ class Strands(Client):
     resumer = StrandsResumer()
     on_server = _OnServer()
     offloaded_call = staticmethod(slots.offloaded_call)
+    waiting = staticmethod(interrupts.waiting)
 
     def importer(self) -> type[Importer]:
         from .importer import StrandsImporter
@@ -44,6 +45,11 @@ class Strands(Client):
         entry = slots.entry_in(record)
         message = to_message(as_object(entry.message))
         message.created_at = clock.parse(entry.created_at)
+        if notes := as_object(entry.notes):
+            message.model = text(notes, slots.MODEL) or None
+            if others := other_usage(objects(notes, slots.OTHERS)):
+                message.usage = message.usage or Usage()
+                message.usage.others = others
         return message
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:

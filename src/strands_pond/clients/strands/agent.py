@@ -100,7 +100,7 @@ def load(view: View, agent_id: str) -> SavedAgent | None:
 
 def as_placed(records: list[Record]) -> list[Placed]:
     stored = codec.decode_all([record.body for record in records])
-    return [Placed(record.position, message) for record, (message, _, _) in zip(records, stored, strict=True)]
+    return [Placed(record.position, entry[0]) for record, entry in zip(records, stored, strict=True)]
 
 
 def exact_window(view: View, agent_id: str, window: Json) -> list[Placed]:
@@ -184,6 +184,16 @@ def gap_records(view: View, agent_id: str, position: int) -> list[Record]:
     return [Record(agent_id, slots.GAPS, codec.encode(sorted(gap for gap in chain(*around) if gap[0] < gap[1])))]
 
 
+def with_tokens(stream: str, tokens: list[Json], view: View) -> list[Record]:
+    """The stream's last entry, with a note of these tokens. Noting them again changes nothing."""
+    last = view.get(stream, view.end(stream) - 1) if view.end(stream) else None
+    if last is None:
+        return []
+    entry = slots.entry_in(last)
+    others = list({item["id"]: item for item in (*entry.notes.get(slots.OTHERS, ()), *tokens)}.values())
+    return [entry._replace(notes={**entry.notes, slots.OTHERS: others}).record(stream, last.position, last.marks)]
+
+
 def copies_of(view: View, agent_id: str, positions: list[int], like: Json) -> dict[int, Record]:
     """These entries, and every other with the same tracking id and role, as a retried prompt has."""
     originals = {record.position: record for position in positions if (record := view.get(agent_id, position))}
@@ -203,10 +213,9 @@ def redactions(view: View, agent_id: str, positions: list[int], replacement: Jso
     now = clock.to_datetime(clock.now()).isoformat()
     records = []
     for position, original in originals.items():
-        message, created_at, _ = slots.entry_in(original)
         marks = original.redaction_marks
-        if (original.marks, message) != (marks, replacement):
-            records.append(slots.entry(agent_id, position, replacement, created_at, now, marks))
+        if (original.marks, slots.message_in(original)) != (marks, replacement):
+            records.append(slots.superseding(original, replacement, marks, now))
         if view.get(agent_id, f"{slots.EDIT}{position}"):
             records.append(Record(agent_id, f"{slots.EDIT}{position}", REMOVED))
     return records

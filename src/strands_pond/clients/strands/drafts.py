@@ -136,8 +136,7 @@ class Draft:
 
     def _superseding(self, stored: Record, message: Json, marks: int) -> Record:
         """The entry that replaces this one. Other snapshots that have it keep their bytes, unless it is a redaction."""
-        earlier, created_at, _ = slots.entry_in(stored)
-        record = slots.entry(self._agent_id, stored.position, message, created_at, marks=marks)
+        earlier, record = slots.message_in(stored), slots.superseding(stored, message, marks)
         if not record.is_redaction and self._is_used_elsewhere(codec.digest(written := snapshots.as_written(earlier))):
             self._keep(written)
         self._purge |= record.is_replacement

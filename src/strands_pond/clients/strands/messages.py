@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from collections import Counter, defaultdict
 from typing import Any
 
 from ...log import codec
@@ -10,6 +11,8 @@ from ..shared.fields import IMAGE_TYPES, Json, as_object, count, obj, objects, t
 
 UNSENT = "unsent_reasoning"
 """In a message's metadata: reasoning that was redacted, and so no longer matches its signature."""
+
+TOKEN_FIELDS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "totalTokens")
 
 _MEDIA = ("image", "document", "video", "audio")
 _BOOKKEEPING = ("cachePoint", "offloaded")
@@ -27,6 +30,14 @@ def to_message(message: Json, for_model: bool = False) -> Message:
     is_result = bool(parts) and all(part.type == "tool_result" for part in parts)
     role: Role = "assistant" if message.get("role") == "assistant" else "tool" if is_result else "user"
     return Message(role, parts, usage=_usage(obj(obj(message, "metadata"), "usage")), unknown=unknown)
+
+
+def other_usage(items: list[Json]) -> dict[str, Usage]:
+    """The tokens that are noted beside a message, by model."""
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for item in items:
+        sums[text(item, "model") or "unknown"].update({name: count(obj(item, "usage"), name) for name in TOKEN_FIELDS})
+    return {model: _usage(tokens) or Usage() for model, tokens in sums.items()}
 
 
 def from_turn(turn: Message, tracking_id: str) -> Json:
@@ -62,10 +73,9 @@ def uncut(message: Json, earlier_blocks: list[Any]) -> Json:
 def _usage(usage: Json) -> Usage | None:
     if not usage:
         return None
-    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    tokens_in, tokens_out, cache_read, cache_write = (count(usage, name) for name in names)
+    tokens_in, tokens_out, cache_read, cache_write, total = (count(usage, name) for name in TOKEN_FIELDS)
     # The total always includes the cache. So if it is just these two, the provider counts the cache as input.
-    if tokens_in + tokens_out == count(usage, "totalTokens") and cache_read + cache_write <= tokens_in:
+    if tokens_in + tokens_out == total and cache_read + cache_write <= tokens_in:
         tokens_in -= cache_read + cache_write
     return Usage(tokens_in, tokens_out, cache_read, cache_write)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...errors import InvalidInputError
 from ...log import MAIN, REMOVED, Record, View, codec, value_of
-from ..shared.fields import Json, obj, objects, text
+from ..shared.fields import Json, as_object, obj, objects, text
 from ..shared.rewriting import Rewriter
-from . import agent, slots, snapshots
+from . import agent, interrupts, slots, snapshots, teams
 from .messages import UNSENT
 
 _MEDIA = ("image", "video", "audio", "document")
@@ -20,7 +20,10 @@ def rewrite(record: Record, rewriter: Rewriter) -> bytes:
     if isinstance(name, int):
         entry = slots.Entry(*old)
         message = rewriter.visit(entry.message)
-        new: Any = old if message is entry.message else entry._replace(message=message)
+        return record.body if message is entry.message else entry._replace(message=message).encode()
+    if name == slots.INTERNALS or name.startswith(slots.MULTI_AGENT):
+        new = interrupts.with_reasons_edited(rewriter.visit(old), lambda reason: rewriter.visit(reason, is_free=True))
+        new = _with_task_edited(new, rewriter)
     elif name.startswith(slots.STORAGE) and isinstance(old, dict):
         new = _rewrite_snapshot(old, rewriter)
     elif name.startswith(slots.BLOB) or (name.startswith(slots.STORAGE) and _is_the_sdks(name)):
@@ -55,6 +58,7 @@ def attached(view: View, entry: Record) -> Iterator[Record]:
     message = slots.message_in(entry)
     copies = agent.copies_of(view, entry.stream, [entry.position], message)
     yield from copies.values()
+    yield from teams.of_same_task(view, entry)
     names = [(entry.stream, f"{slots.EDIT}{position}") for position in copies]
     names += archived(view, entry.stream, owners_in(message))
     for key in snapshots.keys(view, entry.stream):
@@ -80,6 +84,17 @@ def is_outdated(view: View, record: Record) -> bool:
 
 def _source_of(block: Json) -> Json:
     return next((obj(obj(block, kind), "source") for kind in _MEDIA if kind in block), {})
+
+
+def _with_task_edited(state: Any, rewriter: Rewriter) -> Any:
+    """A team's state repeats its task as a title does: whole, so that it counts however short it is."""
+    task = as_object(state).get("current_task")
+    if isinstance(task, list):
+        blocks = ((block, text(as_object(block), "text")) for block in task)
+        edited = [{**block, "text": rewriter.visit(words, "title")} if words else block for block, words in blocks]
+    else:
+        edited = rewriter.visit(task, "title")
+    return state if edited == task else {**state, "current_task": edited}
 
 
 def _is_the_sdks(name: str) -> bool:

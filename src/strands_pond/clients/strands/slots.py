@@ -24,6 +24,16 @@ EDIT = "edit/"
 """Then a position: that message as the agent has it now, such as with a tool result truncated."""
 ARCHIVE = "archive/"
 
+# In an agent's stream, or a team's:
+LEASE = "lease"
+CLAIM = "claim"
+"""The interrupts whose answers were last taken."""
+
+# In an entry's notes:
+MODEL = "model"
+OTHERS = "others"
+"""Tokens that were used about then, and that no message reports."""
+
 # In the session's main stream:
 SESSION = "session"
 MULTI_AGENT = "multi-agent/"
@@ -37,11 +47,44 @@ class Entry(NamedTuple):
     message: Json
     created_at: str
     updated_at: str
+    notes: Json = {}  # noqa: RUF012 - it is never changed
+    """What is known of the message that it does not say itself. Without any, the body has only three items."""
+
+    @classmethod
+    def now(cls, message: Any, notes: Json) -> "Entry":
+        """A new entry. A message that cannot be stored is refused here, before any write of it is queued."""
+        codec.encode(checked(message), "message")
+        at = _now()
+        return cls(message, at, at, notes)
+
+    def record(self, stream: str, position: int, marks: int = 0) -> Record:
+        return Record(stream, position, self.encode(), marks)
+
+    def encode(self) -> bytes:
+        return codec.encode(list(self if self.notes else self[:3]), "message", skip=1)
 
 
-def entry(stream: str, position: int, message: Any, at: str = "", updated_at: str = "", marks: int = 0) -> Record:
-    at = at or clock.to_datetime(clock.now()).isoformat()
-    return Record(stream, position, codec.encode([checked(message), at, updated_at or at], "message", skip=1), marks)
+def entry(
+    stream: str,
+    position: int,
+    message: Any,
+    at: str = "",
+    updated_at: str = "",
+    marks: int = 0,
+    notes: Json | None = None,
+) -> Record:
+    at = at or _now()
+    return Entry(checked(message), at, updated_at or at, notes or {}).record(stream, position, marks)
+
+
+def superseding(old: Record, message: Any, marks: int, updated_at: str = "") -> Record:
+    """Another message in an entry's place, with its time and its notes."""
+    earlier = entry_in(old)
+    return entry(old.stream, old.position, message, earlier.created_at, updated_at, marks, earlier.notes)
+
+
+def _now() -> str:
+    return clock.to_datetime(clock.now()).isoformat()
 
 
 def checked(message: Any) -> Any:

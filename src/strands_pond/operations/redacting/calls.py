@@ -212,7 +212,7 @@ class _Run:
         if not step.ledger.edits:
             return None
         # A report may be printed or logged, so it must not have the text in a title either.
-        info = rewrite_info(head.info, step.ledger.editor())[0].but(first_prompt=None)
+        info = rewrite_info(head.info, step.ledger.editor())[0].but(first_prompt=None, interrupts=())
         self._heads[head.key] = replace(head, info=info)
         names = [Record(*slot, b"").message_id for slot in (*step.slots, *step.removed)] + step.fields
         self._places.update((Place(head.key.project, head.key.session_id, self._masked(name)), None) for name in names)
