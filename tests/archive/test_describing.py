@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from strands import tool
 from strands.session import SnapshotSessionManager
+from strands.types.session import Session, SessionType
 
 from strands_pond import (
     ErasedError,
     InvalidInputError,
     NotFoundError,
     Pond,
+    PondRepository,
     PondSessionManager,
     PondStorage,
     UnsupportedError,
@@ -82,6 +84,13 @@ def test_a_title_may_come_between_an_agent_and_its_first_turn(pond):
     assert ann.search("birds") == []
     agent("herons?")
     assert texts(ann.search("birds")) == ["herons?"]
+
+
+def test_a_repository_may_create_a_session_that_has_only_a_title(pond):
+    ann = pond.project("ann")
+    ann.update("c", title="Birds")
+    created = PondRepository(ann).create_session(Session("c", SessionType.AGENT))
+    assert (PondRepository(ann).read_session("c"), ann.session("c").title) == (created, "Birds")
 
 
 def test_a_claude_chat_may_be_titled_first_and_annotated(store):

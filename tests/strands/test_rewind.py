@@ -6,7 +6,9 @@ import shutil
 import pytest
 from strands import Agent, tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager, SummarizingConversationManager
+from strands.multiagent import GraphBuilder
 from strands.session import FileSessionManager, SnapshotSessionManager
+from strands.storage import LocalFileStorage
 
 from strands_pond import (
     ConflictError,
@@ -21,6 +23,7 @@ from strands_pond.testing import Call, ScriptedModel
 
 from ..support.agents import agent_on, chat, repository_manager, returning, texts
 from .test_context import archived, shrinking
+from .test_team_history import chain, member, swarm
 
 TURNS = ["herons?", "trees", "otters?", "holts", "voles?", "banks"]
 
@@ -32,6 +35,12 @@ def snapshot_manager(session_id, pond):
 @pytest.fixture(params=[PondSessionManager, repository_manager, snapshot_manager])
 def manager(request):
     return request.param
+
+
+@tool(context=True)
+def pay(tool_context) -> str:
+    """Pay."""
+    return tool_context.interrupt("approve")
 
 
 def talk(agent, turns=TURNS):
@@ -131,15 +140,11 @@ def test_a_call_whose_result_was_taken_back_is_answered(pond, manager, prompt):
 
 
 def test_a_pending_interrupt_goes_with_its_turn(pond, manager):
-    @tool(context=True)
-    def pay(tool_context) -> str:
-        """Pay."""
-        return tool_context.interrupt("approve")
-
     agent = agent_on(manager("c", pond), "trees", Call("pay", {}), tools=[pay])
     agent("herons?")
     assert agent("pay up").stop_reason == "interrupt"
     pond.rewind("c", "default:2")
+    assert pond.sessions(waiting=True) == []
     agent = agent_on(manager("c", pond), "setts", tools=[pay])
     agent("badgers?")
     assert texts(agent.messages) == ["herons?", "trees", "badgers?", "setts"]
@@ -181,12 +186,62 @@ def test_a_stateful_model_starts_again_from_the_history(pond, manager):
     assert (texts(agent.messages), agent._model_state) == (TURNS[:2], {})
 
 
-def test_an_import_of_the_same_files_does_not_bring_it_back(pond, tmp_path):
-    talk(agent_on(FileSessionManager("c", str(tmp_path / "files")), *TURNS[1::2]))
+@pytest.mark.parametrize(
+    "on_files",
+    [FileSessionManager, lambda name, folder: SnapshotSessionManager(name, storage=LocalFileStorage(folder))],
+)
+def test_an_import_of_the_same_files_does_not_bring_it_back(pond, tmp_path, on_files):
+    talk(agent_on(on_files("c", str(tmp_path / "files")), *TURNS[1::2]))
     pond.import_path(tmp_path / "files")
     pond.rewind("c", "default:2")
     pond.import_path(shutil.copytree(tmp_path / "files", tmp_path / "again"))
     assert texts(agent_on(PondSessionManager("c", pond)).messages) == texts(pond.history("c")) == TURNS[:2]
+
+
+@pytest.mark.parametrize("manager", [PondSessionManager, repository_manager])
+@pytest.mark.parametrize("team", [chain, swarm])
+@pytest.mark.parametrize("skipped", [0, 2], ids=["task", "reply"])
+def test_a_team_starts_its_next_task_afresh(pond, manager, team, skipped):
+    def open_team(*steps):
+        reader = Agent(ScriptedModel(*steps), name="reader", tools=[pay], callback_handler=None)
+        return team(manager("c", pond), reader, member("writer", "Written"))
+
+    open_team("trees")("herons?")
+    known = len(pond.history("c"))
+    open_team(Call("pay", {}))("pay up")
+    assert pond.sessions(waiting=True)
+    stale, [asked] = open_team("paid"), pond.session("c").interrupts
+    pond.rewind("c", pond.history("c")[known + skipped])
+    assert pond.sessions(waiting=True) == []
+    with pytest.raises(ConflictError):
+        stale([{"interruptResponse": {"interruptId": asked.id, "response": "yes"}}])
+
+    open_team("setts")("badgers?")
+    later = texts(pond.history("c"))[known + skipped :]
+    assert later[0] == "badgers?" and later[2] == "setts" and "pay up" not in str(later)
+
+
+def test_another_teams_wait_goes_on(pond):
+    def run(team_id, step):
+        builder = GraphBuilder().set_graph_id(team_id).set_session_manager(PondSessionManager("c", pond))
+        builder.add_node(Agent(ScriptedModel(step), tools=[pay], callback_handler=None), "clerk")
+        builder.set_max_node_executions(1).build()("go")
+
+    run("first", Call("pay", {}))
+    run("second", "done")
+    pond.rewind("c", "second:0")
+    assert [interrupt.name for interrupt in pond.session("c").interrupts] == ["approve"]
+
+
+def test_it_ends_an_invocation_that_holds_a_lease(pond):
+    def rewind_first(messages):
+        pond.rewind("c", "default:0")
+        return "late"
+
+    with pytest.raises(ConflictError):
+        agent_on(PondSessionManager("c", pond, lease=30), rewind_first)("herons?")
+    agent_on(PondSessionManager("c", pond, lease=30), "holts")("otters?")
+    assert texts(pond.history("c")) == ["otters?", "holts"]
 
 
 def test_an_agent_from_before_gets_a_conflict(store, manager):

@@ -56,6 +56,8 @@ class PondRepository(Adapter, SessionRepository):
         def plan(view: View | None) -> Change | None:
             if view is None:
                 return Change([Record(MAIN, slots.SESSION, body)], agent.new_info())
+            if view.head.info.unclaimed:
+                return Change([Record(MAIN, slots.SESSION, body)])
             stored = agent.check_source(view).get(MAIN, slots.SESSION)
             if may_exist or (stored and stored.body == body):
                 return None

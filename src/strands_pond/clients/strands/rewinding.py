@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ...log import INJECTED, MAIN, REMOVED, REWOUND, Record, View, codec, value_of
-from ..shared.fields import Json, as_object, obj
-from . import agent, redaction, slots, snapshots
+from ...log import INJECTED, MAIN, REMOVED, REWOUND, Record, View, codec, stream_backwards, value_of
+from ..shared.fields import Json, as_object, obj, text
+from . import agent, redaction, slots, snapshots, teams
 from .agent import Placed
 from .drafts import Draft
 from .messages import has_placeholder, to_message
@@ -16,14 +16,39 @@ _OF_THE_LAST_TURN = ("interrupt_state", "model_state")
 
 
 def rewind(view: View, before: Record) -> list[Record]:
-    records = []
+    records, tasks = [], set[str]()
     for stream in view.streams():
         entries = [entry for entry in view.entries(stream) if not entry.is_rewound]
         # A summary is written after messages that it goes in front of, so its place says nothing.
         later = (entry for entry in entries if entry.seq >= before.seq and not entry.marks & INJECTED)
         if cut := before if stream == before.stream else next(later, None):
             records += _Rewind(view, entries, cut).records()
-    return records
+            tasks.update(_tasks_from(entries, cut))
+    return [*records, *_team_states(view, tasks)]
+
+
+def _tasks_from(entries: list[Record], cut: Record) -> Iterator[str]:
+    """The ids of the teams' tasks that a stream works on, at this entry and after it."""
+    for entry in reversed(entries):
+        if teams.TASK_ID.encode() in entry.body and (task_id := _task_of(entry)):
+            yield task_id
+            if entry.position <= cut.position:
+                return
+
+
+def _team_states(view: View, tasks: set[str]) -> Iterator[Record]:
+    """A team's state is that of its latest task. Without it, the team takes its next task from the start."""
+    for name in view.names(MAIN, slots.MULTI_AGENT):
+        stream = name.removeprefix(slots.MULTI_AGENT)
+        latest = next(
+            (entry for entry in stream_backwards(view, stream, view.end(stream)) if not entry.is_rewound), None
+        )
+        if latest and _task_of(latest) in tasks:
+            yield Record(MAIN, name, REMOVED)
+
+
+def _task_of(entry: Record) -> str:
+    return text(slots.entry_in(entry).notes, teams.TASK_ID)
 
 
 class _Rewind:
