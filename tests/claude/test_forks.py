@@ -65,6 +65,42 @@ def test_sessions_that_only_number_their_entries_alike_are_strangers(pond, tmp_p
     assert tokens(pond) == {MODEL: (20, 10)}
 
 
+def numbered(name, minute, *turns):
+    session = Transcript(name, minute)
+    session.next_id = lambda: f"u{len(session.entries)}"
+    for prompt in turns:
+        session.user(prompt).assistant("noted", f"msg_{len(session.entries)}")
+    return session
+
+
+def test_numbered_sessions_that_begin_alike_at_other_times_are_strangers(pond, tmp_path):
+    numbered("first", 0, "hello").write(tmp_path), numbered("second", 5, "hello").write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert [session.parent for session in pond.sessions()] == [None, None]
+    assert tokens(pond) == {MODEL: (20, 10)}
+
+
+def test_a_numbered_copy_ends_at_the_first_entry_that_differs(pond, tmp_path):
+    numbered("origin", 0, "hello", "otters").write(tmp_path), numbered("fork", 0, "hello", "voles").write(tmp_path)
+    pond.import_path(tmp_path)
+
+    assert tokens(pond) == {MODEL: (30, 15)}
+
+
+def test_marks_that_were_copied_from_an_erased_fork_do_not_end_the_copy(sqlite_store, pond, tmp_path):
+    origin = Transcript().turn("count the otters")
+    middle = origin.fork("branch", "middle", 5).turn("more otters")
+    origin.write(tmp_path), middle.write(tmp_path)
+    pond.import_path(tmp_path)
+    pond.erase(origin.id, cascade=True)
+    last = middle.fork("unmarked").turn("and the voles")
+    pond.import_path(last.write(tmp_path))
+
+    assert said(pond, last) == ["and the voles", "noted"]
+    assert b"otters" not in sqlite_store.raw()
+
+
 @each_way
 def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, pond, tmp_path, way):
     origin = origin_for(way).turn("count the otters", "seven otters").user("more otters, said before an interrupt")
@@ -82,7 +118,7 @@ def test_a_fork_of_an_erased_session_brings_only_its_own_turns(sqlite_store, pon
     assert carried_text(pond, fork) == said(pond, fork)
 
 
-@pytest.mark.parametrize("way", ["marked", "marked and printed", "printed", "checkpointed", "version 1"])
+@pytest.mark.parametrize("way", [way for way in WAYS if way not in ("old ids", "unmarked")])
 def test_a_forks_own_turn_is_kept_though_the_erased_session_went_on_for_longer(pond, tmp_path, way):
     origin = origin_for(way).turn("count the otters")
     fork = origin.fork(way, minute=0.1).turn("and the voles")

@@ -20,6 +20,8 @@ class ErasedRelatives(NamedTuple):
     """When the latest of them was last written, or 0 if that is not known."""
     still_held: Container[str]
     """The identities of the entries that the session itself, and its other relatives, have in the store."""
+    is_origin_alone: bool
+    """Whether the session's origin was erased, and no other fork of that."""
 
 
 class ReadChange(Change):

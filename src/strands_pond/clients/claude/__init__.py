@@ -55,7 +55,7 @@ class Claude(Client):
         return forks.identified((record, object_in(record)) for record in stream_forwards(view, MAIN))
 
     def copies(self, view: View, held: Container[str]) -> list[Record]:
-        return list({record.slot: record for record, identity in self.identified(view) if identity in held}.values())
+        return forks.copies(((record, object_in(record)) for record in stream_forwards(view, MAIN)), held)
 
     def exported_values(self, view: View) -> Iterable[tuple[str, bytes]]:
         return spills.files(view)

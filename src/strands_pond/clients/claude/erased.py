@@ -38,7 +38,7 @@ def without_copy(
     """`read` gives the transcript, and is called several times. `stored` has the session's uuids, if it is stored."""
     opening = forks.opening_prompt(line.entry for line in read())
     lines = [_outline(line.entry, session_id, opening) for line in read()]
-    end = _end_of_copy(lines, forks.opened_at(line.entry for line in read()), relatives.last_active, stored)
+    end = _end_of_copy(lines, forks.opened_at(line.entry for line in read()), relatives, stored)
     identities = forks.identified(enumerate(line.entry for line in read())) if end else ()
     held = {number for number, identity in identities if identity in relatives.still_held}
     left_out = {number for number in range(end) if lines[number].uuid and number not in held}
@@ -94,7 +94,7 @@ def _title(entry: Json) -> str:
     return "" if "parentUuid" in entry else next(filter(None, (text(entry, field) for field in _TITLES)), "")
 
 
-def _end_of_copy(lines: list[_Outline], opened: int, last_active: int, stored: Container[str] | None) -> int:
+def _end_of_copy(lines: list[_Outline], opened: int, relatives: ErasedRelatives, stored: Container[str] | None) -> int:
     """The number of lines up to the end of the copy. Where the signs leave doubt, it is the larger."""
     start = next((number for number, line in enumerate(lines) if line.uuid), None)
     if start is None:
@@ -114,10 +114,19 @@ def _end_of_copy(lines: list[_Outline], opened: int, last_active: int, stored: C
     if stored is not None:
         # What the store lacks ahead of an entry that it has was left out before.
         return max(marked, _after_last(number for number, line in enumerate(lines) if line.uuid in stored))
+    if relatives.is_origin_alone and _is_marked_throughout(lines[:marked]):
+        return marked
     if marked and lines[marked - 1].is_marked_response:
         own = _first_own_prompt(lines, marked)
         run = [number for number in run if number < own]
+    last_active = relatives.last_active
     return max(marked, _after_last(number for number in run if not last_active or lines[number].at <= last_active))
+
+
+def _is_marked_throughout(copy: list[_Outline]) -> bool:
+    """Some ways of forking mark only prompts, or only responses."""
+    linked = [line for line in copy if line.uuid]
+    return all(line.is_marked for line in linked) and {line.is_response for line in linked} == {True, False}
 
 
 def _first_own_prompt(lines: list[_Outline], marked: int) -> int:

@@ -11,11 +11,11 @@ Each way of forking leaves other signs:
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Container, Iterable, Iterator
+from itertools import dropwhile, takewhile
 from typing import TypeVar
 
-from ...log import Info, codec
+from ...log import Info, Record, codec
 from ..shared.fields import Json, obj, objects, text
 from ..shared.ids import UUID
 from ..shared.stamps import micros
@@ -46,6 +46,19 @@ def identified(transcript: Iterable[tuple[_Item, Json]]) -> Iterator[tuple[_Item
             unanswered.clear()
 
 
+def copies(transcript: Iterable[tuple[Record, Json]], held: Container[str]) -> list[Record]:
+    """Numbered entries may match by chance, so a copy of those ends at the first that differs."""
+    labelled = (((record, _is_random(text(entry, "uuid"))), entry) for record, entry in transcript)
+    numbered, found = set[int](), dict[int, Record]()
+    for (record, is_random), identity in identified(labelled):
+        if not is_random:
+            numbered.add(record.position)
+        if identity in held:
+            found[record.position] = record
+    by_chance = set(dropwhile(lambda position: position in found, sorted(numbered)))
+    return [record for position, record in found.items() if position not in by_chance]
+
+
 def with_family(info: Info, session_id: str, entries: list[Json]) -> Info:
     """The session's info, with what these entries say of its relatives."""
     ancestors = filter(None, (summarised_in(entry, session_id) for entry in entries if "isCompactSummary" in entry))
@@ -59,7 +72,9 @@ def _roots_in(entries: Iterable[Json]) -> Iterator[str]:
     for entry in entries:
         if entry.get("parentUuid", "") is None and is_linked(entry):
             is_unanswered = entry.get("type") == "user"
-            yield _name(entry["uuid"], entry)
+            # Sessions that number their entries may also begin with the same words. A copy keeps their time too.
+            name = entry["uuid"]
+            yield name if _is_random(name) else codec.digest(_name(name, entry), text(entry, "timestamp"))
         elif is_unanswered and is_linked(entry) and (response := response_id(entry)):
             is_unanswered = False
             if _is_random(response):

@@ -74,7 +74,8 @@ class Known:
         times = [stone.epoch for name in names for stone in self._named(root_name(name))]
         if not times and not any(map(self.was_erased, absent)):
             return None
-        return ErasedRelatives(max(times, default=0), _Held(self, heads, members))
+        is_alone = info.origin is not None and self.was_erased(info.origin) and not self._named(root_name(info.origin))
+        return ErasedRelatives(max(times, default=0), _Held(self, heads, members), is_alone)
 
     def holds(self, head: Head, identity: str) -> bool:
         return identity in self._identities(head.key, head.version)
