@@ -70,9 +70,9 @@ def bare_environment(home, **settings):
 
 
 @contextmanager
-def serving(command, environment, port, ready_path="/"):
+def serving(command, environment, port, ready_path="/", output=subprocess.DEVNULL):
     url = f"http://127.0.0.1:{port}"
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while not _answers(url + ready_path):
