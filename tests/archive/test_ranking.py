@@ -1,5 +1,9 @@
 """What comes first: replies, sessions, dates, titles, prefixes and pasted code."""
 
+import math
+import random
+import re
+from collections import defaultdict
 from datetime import date, datetime, timedelta, timezone
 
 import pytest
@@ -48,6 +52,10 @@ def test_a_match_counts_for_more_in_a_session_that_has_the_other_words(pond):
         ("on 2023-05-07", "2023-05-07", "2023-05-07"),
         ("in the last week of Feb 2024", "2024-02-01", "2024-02-29"),
         ("in March", "1970-03-01", "2027-03-31"),
+        ("what broke in may, and why", "1970-05-01", "2027-05-31"),
+        ("on 7 may we met", "1970-05-07", "2027-05-07"),
+        ("the october release", "1970-10-01", "2027-10-31"),
+        ("March release notes", "1970-03-01", "2027-03-31"),
         ("Yesterday's call", "2026-06-16", "2026-06-16"),
         ("the day before yesterday", "2026-06-15", "2026-06-15"),
         ("last week", "2026-06-08", "2026-06-14"),
@@ -65,7 +73,13 @@ def test_dates_are_read(in_june, text, first, last):
     assert (min(named), max(named)) == (first, last)
 
 
-@pytest.mark.parametrize("text", ["May I ask", "we may march", "on 31 February 2023", "2023-19-39", 'a "last week" b'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("May I ask", "Hello. May we start", "we may march", "this may be why", "step 2 may fail"),
+        *("logging in may not work", "on 31 February 2023", "2023-19-39", 'a "last week" b', "ask Jan"),
+    ],
+)
 def test_what_is_no_date(text):
     assert dates.read(text) == ({}, text)
 
@@ -80,6 +94,22 @@ def test_a_date_in_the_query_puts_its_turns_first(pond, in_june):
     assert {when: pond.search(f"What did we fix {when}?")[0].session_id for when in asked} == asked
     assert pond.search("What happened yesterday?")[0].session_id == "yesterday"
     assert sessions(pond.search("yesterday")) == ["old"]
+
+
+def test_the_days_asked_about_are_found_whatever_else_matches(pond, in_june):
+    store_lines(pond, {"old": ["we discussed it"]}, at="2025-01-01T00:00:00+00:00")
+    store_lines(pond, {"then": ["the deploy failed"]}, at="2026-06-10T09:00:00+00:00")
+    store_lines(pond, {"since": ["the build is green"] * 300}, at="2026-06-16T09:00:00+00:00")
+
+    assert sessions(pond.search("What did we do last week?"))[0] == "then"
+    assert "then" in sessions(pond.search("What did we discuss last week?"))
+
+
+def test_a_period_in_which_nothing_was_said_is_taken_as_words(pond, in_june):
+    lines = {"friday": ["I ran a race last Friday"], "other": ["I ran a race for the charity"]}
+    store_lines(pond, lines, at="2023-05-01T00:00:00+00:00")
+
+    assert sessions(pond.search("Which race was last Friday?")) == ["friday", "other"]
 
 
 def test_a_date_finds_its_turn_among_many_alike(pond):
@@ -154,3 +184,51 @@ def test_a_search_within_a_branch_finds_what_it_inherited(own_store):
     assert texts(pond.search("newt", session_id=branch, tools=True)) == ["newt"]
     assert pond.search("otter", session_id=branch) == []
     assert sessions(pond.search("heron")) == ["chat"] and "heron" not in texts(pond.search("kingfisher bird"))
+
+
+@pytest.mark.parametrize("others", [200, 6000])
+@pytest.mark.parametrize("query", ["where is get_user_by_id defined", "connection refused by upstream peer"])
+def test_pasted_text_in_a_long_message_comes_before_many_short_ones(pond, query, others):
+    log = "so it goes " * 2000 + "get_user_by_id: connection refused by upstream peer"
+    chatter = ["get the id of a user, as defined", "the peer refused a connection", "upstream was slow"]
+    store_lines(pond, {"work": [log]}), store_lines(pond, {"talk": chatter * 200, "idle": ["fine"] * others})
+
+    assert pond.search(query)[0].session_id == "work"
+
+
+def test_the_scores_of_a_long_conversation_are_the_documented_sum(pond):
+    rng, words = random.Random(0), [f"w{number}x" for number in range(40)]
+
+    def line():
+        return " ".join(rng.choices(words, k=rng.randint(3, 70))) + rng.choice(["", "?", "? ok"])
+
+    talks = {f"{day:02}": [line() for _ in range(25)] for day in range(1, 19)}
+    for day, lines in talks.items():
+        store_lines(pond, {day: lines}, at=f"2023-05-{day}T09:00:00+00:00")
+
+    def bm25(texts, k1, b):
+        docs = {key: re.findall(r"\w+", text) for key, text in texts.items()}
+        mean, scores = sum(map(len, docs.values())) / len(docs), dict.fromkeys(docs, 0.0)
+        for term in ("w1x", "w2x"):
+            holding = sum(term in doc for doc in docs.values())
+            idf = math.log(1 + (len(docs) - holding + 0.5) / (holding + 0.5))
+            for key, doc in docs.items():
+                scores[key] += idf * doc.count(term) / (doc.count(term) + k1 * (1 - b + b * len(doc) / mean))
+        return defaultdict(float, {key: score / max(scores.values()) for key, score in scores.items()})
+
+    turns = {(day, place): text for day, lines in talks.items() for place, text in enumerate(lines)}
+    own, whole = bm25(turns, 0.9, 0.4), bm25({day: " ".join(lines) for day, lines in talks.items()}, 1.2, 0.75)
+    expected = {}
+    for (day, place), text in turns.items():
+        shares = {0: 1, -1: 0.6 * ("?" in turns.get((day, place - 1), "")), -2: 0.3, 1: 0.15, 2: 0.2}
+        expected[day, f"default:{place}"] = (
+            sum(share * own[day, place + step] for step, share in shares.items())
+            + 0.7 * whole[day]
+            + (3 <= int(day) <= 10)
+            - 0.2 * text.endswith("?")
+            + 0.15 * math.log(min(len(text.split()), 60))
+        )
+
+    found = {(hit.session_id, hit.message_id): hit.score for hit in pond.search("w1x or w2x on 3 May, 2023?", 50)}
+    assert found == pytest.approx({key: expected[key] for key in found}, abs=0.01)
+    assert min(found.values()) == pytest.approx(sorted(expected.values())[-50], abs=0.01)

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from itertools import islice
 
 from ..log import clock
+from .english import STOP_WORDS
 
 Days = dict[int, float]
 """How well each day fits, from 0 to 1, by its number as `day_of` gives it."""
@@ -17,7 +18,8 @@ DAY = 86_400_000_000
 _DAYS_AFTER = 7
 _AFTER_NAMED = 1.0
 _AFTER_RELATIVE = 0.5
-_FADING = 0.99
+_FADING = 0.999
+"""Enough to break a tie in favour of the day itself."""
 
 _EPOCH = date(1970, 1, 1)
 _MOST_DATES = 8
@@ -29,7 +31,7 @@ _UNIT_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
 _DAY = r"([0-3]?[0-9])(?:st|nd|rd|th)?"
 _MONTH = "|".join([*_MONTHS, "sept", *(month[:3] for month in _MONTHS)])
 _NAMED = re.compile(
-    rf"\b(?:(in|during|of|since|from|last|this|early|late|mid)[ -])?(?:{_DAY} (?:of )?)?({_MONTH})\b\.?"
+    rf"\b(?:(in|during|of|since|from|last|this|early|late|mid)[ -])?(?:{_DAY} (?:of )?)?(?P<name>{_MONTH})\b\.?"
     rf"(?: {_DAY}\b)?(?:[, ]{{1,2}}(?:of )?([12][0-9]{{3}})\b)?",
     re.IGNORECASE | re.ASCII,
 )
@@ -41,6 +43,8 @@ _RELATIVE = re.compile(
     r"|(?:last|past) (?P<within>[0-9]{1,3}) days)(?:['’]s)?\b(?! (?:of|before)\b)",
     re.IGNORECASE | re.ASCII,
 )
+_NEXT_WORD = re.compile(r" ([a-z]+)", re.IGNORECASE)
+_AFTER_THE_VERB_MAY = {"also", "be", "do", "have", "just", "not", "very"}
 _QUOTED = re.compile(r'(["“”„「][^"“”„「」]+["“”」])')
 
 _Period = tuple[date, date]
@@ -82,11 +86,25 @@ def _named(text: str) -> Iterator[tuple[int, int, int]]:
     for year, month, day in _ISO.findall(text):
         yield int(year), int(month), int(day or 0)
     for match in _NAMED.finditer(text):
-        preposition, day_before, name, day_after, year = match.groups()
-        day = day_before or day_after
-        # "May" and "march" are verbs too.
-        if preposition or day or year or (name.istitle() and name.lower() in _MONTHS and match.start()):
-            yield int(year or 0), [month[:3] for month in _MONTHS].index(name[:3].lower()) + 1, int(day or 0)
+        _, day_before, name, day_after, year = match.groups()
+        if _is_month(match):
+            month = [month[:3] for month in _MONTHS].index(name[:3].lower()) + 1
+            yield int(year or 0), month, int(day_before or day_after or 0)
+
+
+def _is_month(match: re.Match[str]) -> bool:
+    """Not the verb "may" or "march", nor a word such as "Jan" or "sep"."""
+    preposition, day_before, name, day_after, year = match.groups()
+    if year or day_after:
+        return True
+    following = _NEXT_WORD.match(match.string, match.end("name"))
+    next_word = following[1].lower() if following else ""
+    if preposition or day_before:
+        # A verb follows in "this may fail", but not in "in may we met".
+        return name != "may" or not next_word or next_word in STOP_WORDS - _AFTER_THE_VERB_MAY
+    if name == "May":
+        return bool(match.start()) and next_word not in ("i", "we")
+    return name.lower() in _MONTHS and (name.istitle() or name.lower() not in ("may", "march"))
 
 
 def _relative(match: re.Match[str], today: date) -> _Period:

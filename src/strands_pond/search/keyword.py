@@ -5,7 +5,7 @@ project. Here the rarer terms pick the candidates, and all the terms score them.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
@@ -34,9 +34,12 @@ class Matches:
         self._totals = documents.totals()
         self.is_wide = self._totals.docs <= _FEW_DOCS
         self._rare: list[tuple[float, Postings]] = []
+        self._holders: dict[str, list[int]] = {}
         self._common: dict[str, float] = {}
         self.turns: dict[int, Turn] = {}
         self.scores: dict[int, float] = {}
+        self.likely_verbatim: list[int] = []
+        """Those that have the rarer words of a verbatim term. A long log may well, and yet score low."""
         if self._totals.docs:
             self._weigh_terms()
             self._score(max(2 * limit, _CANDIDATES_AMONG_FEW if self.is_wide else _CANDIDATES))
@@ -61,15 +64,19 @@ class Matches:
     def _weigh_terms(self) -> None:
         documents, terms = self._documents, self._query.terms
         self._rare += [(1, prefix.postings(documents)) for prefix in self._query.prefixes]
-        self._rare += [(boost, documents.postings(term)) for term, boost in terms.items() if " " in term]
+        rare = [term for term in terms if " " in term]
         frequencies = sorted((documents.frequency(term), term) for term in terms if " " not in term)
         taken = 0
         for docs, term in frequencies:
             most = _MOST_POSTINGS if taken else _FEW_DOCS
             if not self.is_wide and (taken := taken + docs) > most:
                 self._common[term] = terms[term] * _idf(docs, self._totals.docs) * (_K1 + 1)
-            elif docs:
-                self._rare.append((terms[term], documents.postings(term)))
+            else:
+                rare.append(term)
+        for term in rare:
+            postings = documents.postings(term)
+            self._rare.append((terms[term], postings))
+            self._holders[term] = postings.docs
 
     def _score(self, room: int) -> None:
         base, per_word = _K1 * (1 - _B), _K1 * _B * self._totals.docs / self._totals.words
@@ -84,6 +91,9 @@ class Matches:
         if (days := self._query.days) and len(self.turns) == room:
             turns = passing(self._documents, chain(ranked, self._holding_common()), _MOST_LOOKED_UP)
             self._pick((turn for turn in turns if day_of(turn.at) in days), 2 * room)
+        for turn in islice(passing(self._documents, self._with_words_of_verbatim(ranked), room), room):
+            self.turns[turn.doc] = turn
+            self.likely_verbatim.append(turn.doc)
 
         self.scores = {doc: scores[doc] for doc in self.turns}
         for doc, tokens in self._documents.tokens(self.turns) if self._common else ():
@@ -91,6 +101,15 @@ class Matches:
             for term, weight in self._common.items():
                 if count := tokens.count(term):
                     self.scores[doc] += weight * count / (count + damping)
+
+    def _with_words_of_verbatim(self, ranked: list[int]) -> list[int]:
+        """Those with the words of the most such terms come first. One word of a phrase alone says too little."""
+        counts = Counter[int]()
+        for term in self._query.verbatim:
+            lists = sorted((docs for part, docs in self._holders.items() if part in term), key=len)
+            if len(lists) > 1 or term in self._holders:
+                counts.update(set(lists[0]).intersection(*lists[1:]))
+        return sorted(filter(counts.__contains__, ranked), key=counts.__getitem__, reverse=True) if counts else []
 
     def _holding_common(self) -> Iterator[int]:
         """What fills the room that the rarer terms leave: first documents with all the common ones, then with each."""

@@ -30,7 +30,7 @@ class Query:
     """Terms that put a document which holds them above those that do not."""
     days: Days = field(default_factory=dict)
     otherwise: "Query | None" = None
-    """What to look for if this finds nothing."""
+    """What to look for if this finds nothing, or nothing on its days."""
 
     @property
     def is_empty(self) -> bool:
@@ -56,13 +56,14 @@ def _pieces(text: str) -> list[tuple[str, bool]]:
 
 def _sentence(text: str, pieces: list[tuple[str, bool]]) -> Query:
     query = _any_of(pieces)
+    if len(pieces) >= _FEWEST_PASTED:
+        # Several words in a row may be an error message that was pasted.
+        query = replace(query, verbatim=[*query.verbatim, _phrase(text)])
     days, rest = dates.read(text)
     if rest != text:
         # "Yesterday" asks for what was said then, and not for whoever once used that word.
-        query = replace(_any_of(_pieces(rest), or_stop_words=False), otherwise=query)
-    # Several words in a row may be an error message that was pasted.
-    whole = [_phrase(text)] if len(pieces) >= _FEWEST_PASTED else []
-    return replace(query, days=days, verbatim=[*query.verbatim, *whole])
+        query = replace(_any_of(_pieces(rest), or_stop_words=False), verbatim=query.verbatim, otherwise=query)
+    return replace(query, days=days)
 
 
 def _phrase(piece: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from .dates import day_of
+from .dates import Days, day_of
 from .index import Asks, Corpus, Documents, Search, Turn
 from .keyword import Matches, passing
 from .query import Query, parse
@@ -31,7 +31,7 @@ _VERBATIM = 3.0
 """More than a turn can get from those around it."""
 
 _LENDERS = 30
-_LENDERS_AMONG_FEW = 150
+"""In a large corpus, only so many matches lend to the turns around them."""
 _NEAREST = 100
 _RANK_DAMPING = 60
 
@@ -73,12 +73,14 @@ def _scores(
 ) -> dict[Corpus, dict[int, float]]:
     matches = {corpus: Matches(documents, query, search.limit) for corpus, documents in corpora.items()}
     best = max((score for found in matches.values() for score in found.scores.values()), default=0.0)
-    if not best and query.days and not query.exact:
-        # "What did we do yesterday?" shares no word with its answer.
-        for corpus, documents in corpora.items():
-            turns = documents.said_on(query.days, max(2 * search.limit, _NEAREST))
-            matches[corpus].turns.update((turn.doc, turn) for turn in turns)
-    if query.otherwise and not any(found.turns for found in matches.values()):
+    named = {day: fit for day, fit in query.days.items() if fit == 1}
+    # "What did we do yesterday?" shares no word with its answer. Failing that day, the week after may tell of it.
+    for days in (named, query.days):
+        if days and not _has_turn(matches.values(), days):
+            for corpus, documents in corpora.items():
+                turns = documents.said_on(days, max(2 * search.limit, _NEAREST))
+                matches[corpus].turns.update((turn.doc, turn) for turn in turns)
+    if query.otherwise and not _has_turn(matches.values(), query.days):
         return _scores(search, query.otherwise, corpora, cosines)
 
     in_context = search.neighbours and not (query.exact or search.values)
@@ -95,6 +97,11 @@ def _scores(
             blend.add_meaning(cosines[corpus])
         scores[corpus] = blend.scores
     return scores
+
+
+def _has_turn(matches: Iterable[Matches], days: Days) -> bool:
+    """Whether there is a candidate: on one of these days, if any are given."""
+    return any(not days or day_of(turn.at) in days for found in matches for turn in found.turns.values())
 
 
 class _Blend:
@@ -121,14 +128,15 @@ class _Blend:
         def setting(turn: Turn) -> float:
             return per_session * sessions.get(turn.session, 0.0) + _DATE * query.days.get(day_of(turn.at), 0.0)
 
-        count = max(2 * self._limit, _LENDERS_AMONG_FEW if self._matches.is_wide else _LENDERS)
+        count = len(self._own) if self._matches.is_wide else max(2 * self._limit, _LENDERS)
         if with_neighbours:
             self._lend(heapq.nlargest(count, self._own, key=lambda doc: self._own[doc] + setting(self._turns[doc])))
         for doc, turn in self._turns.items():
             form = _LOG_LENGTH * math.log(min(max(turn.length, _SHORTEST), _LONGEST))
             self.scores[doc] += setting(turn) + form + _ENDS_IN_QUESTION * (turn.asks == Asks.AT_END)
         if query.verbatim:
-            for doc, tokens in self._documents.tokens(heapq.nlargest(count, self._own, key=self._own.__getitem__)):
+            best = heapq.nlargest(max(2 * self._limit, _LENDERS), self._own, key=self._own.__getitem__)
+            for doc, tokens in self._documents.tokens({*best, *self._matches.likely_verbatim}):
                 self.scores[doc] += _VERBATIM * sum(term in tokens for term in query.verbatim)
 
     def _lend(self, lenders: list[int]) -> None:
