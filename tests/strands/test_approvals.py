@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+from functools import partial
 
 import pytest
 from strands import Agent, ToolContext, tool
@@ -48,12 +49,19 @@ def swarm(manager, pay, *steps):
     return Swarm([clerk(pay, steps)], session_manager=manager)
 
 
+def nested(manager, pay, *steps):
+    builder = GraphBuilder()
+    builder.add_node(swarm(None, pay, *steps), "office")
+    builder.add_node(agent_on(None), "bystander")
+    return builder.set_max_node_executions(5).set_session_manager(manager).build()
+
+
 def delegating(manager, pay, *steps):
     calls = [Call("clerk", {"input": "Pay"})] if PAY in steps else []
     return agent_on(manager, *calls, tools=[clerk(pay, steps).as_tool()])
 
 
-every_kind = pytest.mark.parametrize("make", [plain, graph, swarm, delegating])
+every_kind = pytest.mark.parametrize("make", [plain, graph, swarm, nested, delegating])
 
 
 def answer(*interrupts):
@@ -109,6 +117,57 @@ def test_after_a_crash_the_claim_stands_and_a_new_prompt_carries_on(sqlite_store
     survivor("What happened?")
     assert ["outcome unknown" in text.lower() for text in results(pond)] == [True]
     assert texts(pond.history("chat"))[-1] == "ok"
+
+
+@pytest.mark.parametrize("make", [graph, swarm, nested])
+def test_a_new_task_takes_the_place_of_one_that_waits(pond, manager, make):
+    approval = answer(*make(manager("chat", pond), pytest.fail, PAY)("Pay").interrupts)
+    stale = make(manager("chat", pond), pytest.fail)
+    make(manager("chat", pond), pytest.fail)("Never mind")
+    prompt = [message.text for message in pond.history("chat") if message.stream.endswith("clerk")][-2]
+
+    assert "Never mind" in prompt
+    assert pond.sessions(waiting=True) == []
+    assert refuses(stale, approval)
+
+
+def test_of_many_processes_that_answer_at_once_one_runs_the_tool(sqlite_store, manager):
+    context = multiprocessing.get_context("fork")
+    start, outcomes = context.Barrier(4), context.SimpleQueue()
+
+    def approve():
+        agent = plain(manager("chat", Pond(sqlite_store.url)), lambda: outcomes.put("paid"))
+        start.wait()
+        outcomes.put("refused" if refuses(agent, approval) else "won")
+
+    approval = answer(*plain(manager("chat", sqlite_store.open()), None, PAY)("Pay").interrupts)
+    processes = [context.Process(target=approve) for _ in range(4)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    outcomes.put(None)
+
+    assert sorted(iter(outcomes.get, None)) == ["paid", "refused", "refused", "refused", "won"]
+
+
+def test_parallel_nodes_are_approved_one_at_a_time(pond, manager):
+    paid = []
+
+    def new(*steps):
+        builder = GraphBuilder().set_max_node_executions(9).set_session_manager(manager("chat", pond))
+        for name in ("left", "right"):
+            builder.add_node(clerk(partial(paid.append, name), steps), name)
+        return builder.build()
+
+    first, second = (answer(item) for item in new(PAY)("Pay").interrupts)
+    new()(first)
+
+    assert answer(*pond.session("chat").interrupts) == second
+    assert refuses(new(), first)
+    new()(second)
+    assert sorted(paid) == ["left", "right"]
+    assert results(pond) == ["paid", "paid"]
 
 
 def test_a_claim_outlasts_a_cancellation(pond, manager):

@@ -10,7 +10,7 @@ from strands.vended_plugins.context_offloader import ContextOffloader
 
 from strands_pond import PondSessionManager, PondStorage
 from strands_pond.log import codec
-from strands_pond.testing import REDACTED, Call, Redact
+from strands_pond.testing import REDACTED, Call, Redact, ScriptedModel
 
 from ..support.agents import agent_on, repository_manager, returning, said, texts
 
@@ -128,3 +128,14 @@ def test_a_redacted_tool_result_leaves_the_offloader(pond, sqlite_store, manager
 
     assert [b"heron" in run(storage.read(key)) for key in run(storage.list("offloader/"))] == [True]
     assert b"swordfish" not in sqlite_store.raw()
+
+
+def test_the_tokens_of_a_context_managers_summaries_are_counted(pond):
+    summariser = ScriptedModel()
+    strategy = Offload.summarize("*", {"model": summariser}).when(context_utilization="0.001%", preserve_recent=1)
+    agent = agent_on(PondSessionManager("chat", pond), context_manager={"strategies": [strategy]})
+    for _ in range(4):
+        agent("heron " * 500)
+
+    assert summariser.requests
+    assert pond.sql("SELECT sum(output_tokens) AS n FROM messages") == [{"n": 5 * (4 + len(summariser.requests))}]

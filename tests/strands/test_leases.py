@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from strands import tool
 from strands.agent.conversation_manager import SlidingWindowConversationManager
-from strands.hooks import AfterInvocationEvent
+from strands.hooks import AfterInvocationEvent, BeforeModelCallEvent
 
 from strands_pond import BusyError, ConflictError, InvalidInputError, Pond, PondSessionManager
 from strands_pond.log import clock
@@ -134,6 +134,37 @@ def test_a_lease_costs_two_writes(pond, manager, monkeypatch):
 def test_a_lease_is_a_positive_number(pond, manager, lease):
     with pytest.raises(InvalidInputError):
         manager("chat", pond, lease=lease)
+
+
+@both_managers
+def test_a_turn_that_outlives_its_cancellation_is_stored(pond, manager):
+    async def shrug_it_off(event: BeforeModelCallEvent):
+        asyncio.current_task().cancel()
+        agent_on(manager("chat", pond, lease=60))
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+
+    asyncio.run(agent_on(manager("chat", pond, lease=60), "Hello", hooks=[shrug_it_off]).invoke_async("Hi"))
+
+    assert texts(pond.history("chat")) == ["Hi", "Hello"]
+
+
+@both_managers
+def test_an_agent_made_just_after_a_stream_is_dropped_has_no_conflict(pond, manager):
+    def agent():
+        window = SlidingWindowConversationManager(window_size=2)
+        return agent_on(manager("chat", pond, lease=60), conversation_manager=window)
+
+    async def disconnect():
+        await agent().invoke_async("One")
+        async for event in agent().stream_async("Two"):
+            if "data" in event:
+                break
+        await agent().invoke_async("Three")
+
+    asyncio.run(disconnect())
+
+    assert texts(pond.history("chat")) == ["One", "ok", "Two", "Three", "ok"]
 
 
 @pytest.mark.parametrize("lease", [None, 60])

@@ -3,8 +3,7 @@
 import asyncio
 
 import pytest
-from strands import Agent
-from strands.hooks import BeforeNodeCallEvent
+from strands import Agent, ToolContext, tool
 from strands.multiagent import GraphBuilder, Swarm
 
 from strands_pond import BusyError, PondSessionManager
@@ -127,12 +126,17 @@ def test_a_nodes_guardrail_reaches_the_task(store, manager, team, first, second,
     assert store.kind == "server" or secret.encode() not in store.raw()
 
 
-def test_a_redacted_task_stays_out_of_an_interrupted_teams_state(sqlite_store, manager):
-    runner = chain(manager("job", sqlite_store.open()), member("reader", Redact()), member("writer"))
-    runner("zyzzyva")
-    runner.add_hook(lambda event: event.interrupt("approve"), BeforeNodeCallEvent)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_redacted_task_stays_out_of_an_interrupted_nodes_state(sqlite_store, manager, is_nested):
+    @tool(context=True)
+    def ask(tool_context: ToolContext) -> str:
+        """Ask first."""
+        return tool_context.interrupt("approve")
 
-    assert runner("Another task").interrupts
+    writer = agent_on(None, Call("ask", {}), tools=[ask])
+    node = graph(None, only=writer) if is_nested else writer
+
+    assert chain(manager("job", sqlite_store.open()), member("reader", Redact()), node)("zyzzyva").interrupts
     assert b"zyzzyva" not in sqlite_store.raw()
 
 

@@ -4,6 +4,7 @@ import pytest
 from strands import Agent
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.hooks import AfterModelCallEvent
+from strands.models.routing import FallbackStrategy, ModelRouter
 from strands.multiagent import GraphBuilder
 from strands.types.exceptions import ContextWindowOverflowException
 
@@ -65,6 +66,17 @@ def test_a_summary_after_the_last_message_is_counted(pond, manager):
     for turns, prompt in enumerate(("One", "Two"), 1):
         agent(prompt)
         assert responses(pond) == {("chat", "scripted"): turns, ("chat", "small"): len(agent.aux_model.requests)}
+
+
+def test_a_response_has_the_model_that_a_router_chose(pond, manager):
+    def fail(_):
+        raise RuntimeError("Down")
+
+    router = ModelRouter([ScriptedModel(fail), Small()], strategy=FallbackStrategy())
+    Agent(router, session_manager=manager("chat", pond), callback_handler=None)("Hi")
+
+    assert pond.history("chat")[-1].model == "small"
+    assert responses(pond) == {("chat", "small"): 1}
 
 
 def test_a_response_that_a_hook_retried_is_counted(pond, manager):

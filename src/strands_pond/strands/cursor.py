@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..clients.strands import agent, slots
-from ..errors import ConflictError, ErasedError
+from ..errors import BusyError, ConflictError, ErasedError
 from ..log import Change, Key, Record, View
 from ..operations.writer import Decision, Writer
 from . import lease, writing
@@ -31,7 +31,7 @@ class Cursor:
         """Each by its stream and name."""
         self.lease_id: str | None = None
         self._has_seen_lease = bool(view and view.get(stream, slots.LEASE))
-        self._is_paused = False
+        self.is_paused = False
         self._riders: list[Callable[[View], Sequence[Record]]] = []
         self._lock = threading.RLock()
         self._epoch = view.head.epoch if view else None
@@ -51,6 +51,8 @@ class Cursor:
     def write(self, build: Build, even_if_behind: bool = False) -> None:
         """Write once. If it fails, the caller decides whether to try again."""
         with self._lock:
+            if self.is_paused:
+                raise BusyError.of(self.key.session_id, self.stream)
             self.flush()
             self._commit(build, even_if_behind)
 
@@ -64,17 +66,17 @@ class Cursor:
         with self._lock:
             if self._has_conflict:
                 raise self.conflict()
-            while self._pending and not self._is_paused:
+            while self._pending and not self.is_paused:
                 self._commit(*self._pending[0])
                 self._pending.popleft()
 
     def pause(self) -> None:
         """Leave writes in the queue until `carry_on`. One that is on its way ends first."""
         with self._lock:
-            self._is_paused = True
+            self.is_paused = True
 
     def carry_on(self) -> None:
-        self._is_paused = False
+        self.is_paused = False
 
     def add_rider(self, build: Callable[[View], Sequence[Record]]) -> None:
         """Have the next write take these records along. They must be harmless to repeat, and to any other writer."""

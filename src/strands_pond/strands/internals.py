@@ -6,7 +6,7 @@ Each use is checked when its adapter is made, so a Strands that has changed one 
 import asyncio
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, reduce, wraps
 from importlib.metadata import version
@@ -158,6 +158,21 @@ async def append_message(agent: Any, message: Any) -> None:
 def is_resuming(team: Any, task: Any) -> bool:
     """Whether a team is about to carry on with this same task, which an earlier process left unfinished."""
     return bool(team._resume_from_session and not team._interrupt_state.activated and team.state.task == task)
+
+
+def drop_interrupts(runners: Iterable[Any]) -> None:
+    """Ready a team and its nodes for a new task. Strands 1.72 does so itself, but 1.70 would refuse the task."""
+    for runner in runners:
+        if hasattr(runner, "_interrupt_state"):
+            runner._interrupt_state.deactivate()
+        if hasattr(runner, "_resume_from_session"):
+            runner._resume_from_session = False
+
+
+def restore_interrupted(team: Any, state: Any) -> None:
+    """Leave a nested team as it was when it stopped: an answer resumes it, and a new task does not."""
+    team.deserialize_state(state)
+    team._resume_from_session = False
 
 
 def model_id_of(model: Any) -> str | None:

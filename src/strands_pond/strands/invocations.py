@@ -101,6 +101,14 @@ class Invocations:
         if self._lease:
             self._lease.release()
 
+    @raising(SessionException)
+    def _step_back_in(self) -> None:
+        """The turn has outlived its cancellation, so it has to store its work, or fail."""
+        self.cursor.carry_on()
+        self.cursor.flush()
+        if self._lease:
+            self._lease.take()
+
     def _start(self, call: Call) -> AsyncGenerator[Any, None]:
         running = _Running(self, lambda: None)
         events = self._run(call, running)
@@ -113,6 +121,8 @@ class Invocations:
             await self._begin(call, running, is_first)
             async with aclosing(call.start()) as events:
                 async for event in events:
+                    if self.cursor.is_paused:
+                        await off_the_loop(self._step_back_in)
                     # A caller that has the result may never ask for more.
                     if is_first and isinstance(event.get("result"), AgentResult | MultiAgentResult):
                         is_first = False

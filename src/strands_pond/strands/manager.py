@@ -27,7 +27,7 @@ from ..system.spans import span
 from .internals import require_async
 from .lease import check_seconds
 from .saver import AgentSaver
-from .teams import Team
+from .teams import Team, state_of
 from .workers import off_the_loop
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
 
         async def on_team_step(event: Any) -> None:
             # Read on the loop, where a Graph's parallel nodes change it.
-            await off_the_loop(self._save_team, event.source.id, event.source.serialize_state(), next(self._readings))
+            await off_the_loop(self._save_team, event.source.id, state_of(event.source), next(self._readings))
 
         registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
         registry.add_callback(MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source))
@@ -113,7 +113,7 @@ class PondSessionManager(Adapter, SessionManager["LocalAgent"]):
 
     @_session_errors
     def sync_multi_agent(self, source: "MultiAgentBase", **kwargs: Any) -> None:
-        self._save_team(source.id, source.serialize_state(), next(self._readings))
+        self._save_team(source.id, state_of(source), next(self._readings))
 
     @_session_errors
     def _save_team(self, team_id: str, state: dict[str, Any], reading: int) -> None:

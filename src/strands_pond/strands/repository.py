@@ -22,7 +22,7 @@ from .invocations import attach, take_over
 from .lease import check_seconds
 from .meter import Meter
 from .pairs import mend_pairs
-from .teams import Team
+from .teams import Team, state_of
 from .writers import AgentWriter, WritersByCaller
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ class PondRepository(Adapter, SessionRepository):
         key = self._scope.key(session_id)
         team = Team(self._writer, key, multi_agent.id)
         self._keep_team(key, multi_agent.id, team)
-        team.create(multi_agent.serialize_state())
+        team.create(state_of(multi_agent))
 
     @_session_errors
     def read_multi_agent(self, session_id: str, multi_agent_id: str, **kwargs: Any) -> dict[str, Any] | None:
@@ -167,7 +167,7 @@ class PondRepository(Adapter, SessionRepository):
         name = (self._scope.key(session_id), MAIN, multi_agent.id)
         if self._writers.get(name) is None and self.read_multi_agent(session_id, multi_agent.id) is None:
             raise NotFoundError(f"Session {session_id!r} has no multi-agent state {multi_agent.id!r}.")
-        self._writers.get(name).save(multi_agent.serialize_state())
+        self._writers.get(name).save(state_of(multi_agent))
 
     def _new_writer(self, cursor: Cursor, loaded: SessionAgent | None = None) -> AgentWriter:
         meter = Meter()

@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -22,13 +22,33 @@ from ..operations.writer import Writer
 from . import nodes
 from .claims import answers_in
 from .cursor import Build, Cursor
-from .internals import Call, interrupt_state, is_resuming, require_team, surround
+from .internals import Call, drop_interrupts, interrupt_state, is_resuming, require_team, restore_interrupted, surround
 from .invocations import Invocations, take_over
 from .meter import Meter
 from .window import shadow_of
 from .workers import off_the_loop
 
 _session_errors = raising(SessionException)
+
+
+def state_of(source: Any) -> Json:
+    state: Json = source.serialize_state()
+    nested = {name: state_of(team) for name, team in _nested_teams(source) if interrupt_state(team).activated}
+    return {**state, teams.NESTED: nested} if nested else state
+
+
+def _restore_nested(source: Any, state: Json) -> None:
+    for name, team in _nested_teams(source):
+        if saved := obj(obj(state, teams.NESTED), name):
+            _restore_nested(team, saved)
+            restore_interrupted(team, saved)
+
+
+def _nested_teams(source: Any) -> Iterator[tuple[str, Any]]:
+    """The nodes that are teams, and have no manager of their own."""
+    for name, node in source.nodes.items() if isinstance(source, Graph) else ():
+        if isinstance(node.executor, Graph | Swarm) and node.executor.session_manager is None:
+            yield name, node.executor
 
 
 class Team:
@@ -53,6 +73,7 @@ class Team:
         """Record the conversations of this Graph or Swarm. Of any other orchestrator, only the state is known."""
         if isinstance(source, Graph | Swarm):
             require_team(source)
+            _restore_nested(source, self.state or {})
             _Tasks(nodes.Place(self, "", source))
             Invocations(source, self._cursor, Meter(), lease, self._cursor.flush)
 
@@ -149,3 +170,5 @@ class _Tasks:
         cut_short = [place.path for place in self._top.descendants()] if was_claimed else []
         content = [{"text": task}] if isinstance(task, str) else shadow_of(task)
         await off_the_loop(self._top.team.start, content, state.activated, cut_short)
+        if state.activated:
+            drop_interrupts(place.runner for place in (self._top, *self._top.descendants()))

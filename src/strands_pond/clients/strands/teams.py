@@ -11,6 +11,8 @@ from ..shared.fields import Json, as_object, obj, objects, text
 from . import agent, interrupts, slots
 
 TASK_ID = "task_id"
+NESTED = "nested_teams"
+"""In a team's state: that of each of its nodes which is an interrupted team. Strands leaves them out."""
 
 
 def node_stream(view: View | None, team_id: str, path: str) -> str:
@@ -64,7 +66,7 @@ def redactions(view: View, team_id: str, stream: str, replacement: Json) -> list
     return entries
 
 
-def without_redacted(view: View, team_id: str, state: Json, pending: Sequence[Record] = ()) -> Json:
+def without_redacted(view: View, team_id: str, state: Json, pending: Sequence[Record] = (), path: str = "") -> Json:
     """A team's state has its task, and the messages of each interrupted node. The live team keeps the originals."""
     if task := last_entry(view, team_id):
         task = next((record for record in pending if record.message_id == task.message_id), task)
@@ -72,12 +74,17 @@ def without_redacted(view: View, team_id: str, state: Json, pending: Sequence[Re
         content = slots.message_in(task)["content"]
         is_text = isinstance(state.get("current_task"), str)
         state = {**state, "current_task": "".join(text(block, "text") for block in content) if is_text else content}
+    if nested := obj(state, NESTED):
+        nested = {
+            node: without_redacted(view, team_id, each, pending, f"{path}{node}/") for node, each in nested.items()
+        }
+        state = {**state, NESTED: nested}
     internals = obj(state, agent.INTERNAL_STATE)
     saved = obj(internals, "interrupt_state")
     context = dict(obj(saved, "context"))
     nodes = {node: held for node, held in context.items() if objects(as_object(held), "messages")}
     for node, held in nodes.items():
-        entries = [*stream_forwards(view, node_stream(view, team_id, node)), *pending]
+        entries = [*stream_forwards(view, node_stream(view, team_id, path + node)), *pending]
         redacted = {m.get("tracking_id"): m for m in (slots.message_in(r) for r in entries if r.is_redaction)}
         context[node] = {**held, "messages": [redacted.get(m.get("tracking_id", ""), m) for m in held["messages"]]}
     if not nodes:
