@@ -4,6 +4,8 @@ import os
 import random
 import resource
 import shutil
+import subprocess
+import sys
 import threading
 from contextlib import nullcontext
 from pathlib import Path
@@ -141,6 +143,53 @@ def test_an_index_of_rubbish_is_made_again(sqlite_store):
     Path(f"{sqlite_store.url}-index").write_bytes(b"rubbish" * 1000)
 
     assert texts(sqlite_store.open().search("heron")) == ["heron"]
+
+
+@pytest.mark.parametrize("sound_pages", [2, 25])
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda pond: len(pond.search("heron", 1000)),
+        lambda pond: len(pond.sql("SELECT * FROM messages")),
+        lambda pond: pond.status().messages,
+    ],
+    ids=["search", "sql", "status"],
+)
+def test_an_index_that_is_damaged_within_is_made_again(sqlite_store, sound_pages, count):
+    with Pond(sqlite_store.url) as pond:
+        store_lines(pond, {"chat": [f"heron {number}" for number in range(900)]})
+        count(pond)
+    index = Path(f"{sqlite_store.url}-index")
+    index.write_bytes(index.read_bytes()[: 4096 * sound_pages].ljust(index.stat().st_size, b"U"))
+
+    assert count(sqlite_store.open()) == 900
+
+
+@pytest.mark.parametrize("first", ["pass", "assert pond.search('heron')"])
+def test_an_index_can_be_deleted_while_another_process_uses_it(pond, first):
+    store_lines(pond, {"chat": ["swordfish"], "other": ["heron"]})
+    pond.search("heron")
+    os.unlink(f"{pond.url}-index")
+
+    program = f"import strands_pond; pond = strands_pond.Pond({pond.url!r}); {first}; pond.erase('chat')"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+    assert token("swordfish").encode() not in bytes_under(Path(pond.url).parent)
+    assert texts(pond.search("heron")) == ["heron"]
+
+
+def test_an_index_that_is_put_back_from_a_copy_loses_what_was_erased_since(sqlite_store, tmp_path):
+    with Pond(sqlite_store.url) as pond:
+        store_lines(pond, {"chat": ["swordfish"], "other": ["heron"]})
+        pond.search("heron"), pond.sql("SELECT 1")
+    shutil.copy(f"{pond.url}-index", tmp_path / "copy")
+    with Pond(sqlite_store.url) as pond:
+        pond.erase("chat")
+    shutil.copy(tmp_path / "copy", f"{pond.url}-index")
+
+    pond = sqlite_store.open()
+    assert pond.sql("SELECT session_id FROM messages") == [{"session_id": "other"}]
+    assert not is_indexed(pond, "swordfish")
 
 
 def released(store):

@@ -254,8 +254,6 @@ def test_a_check_rebuilds_an_index_with_a_damaged_page(sqlite_store):
         file.write(bytes(4096))
     pond = sqlite_store.open()
 
-    with pytest.raises(DamagedError, match="status --check"):
-        pond.search("heron")
     assert len(pond.status(check=True).repairs) == 1 and len(pond.search("heron")) == 10
     assert execute(index, "PRAGMA integrity_check") == [("ok",)]
 

@@ -180,10 +180,10 @@ class SqliteStore(Erasing):
         self._purger.finish()
 
     def search(self, search: Search) -> list[Found]:
-        return self._index.search(search)
+        return self._index.upkeep.healing(lambda: self._index.search(search))
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
-        return self._index.sql(query, params, project, timeout)
+        return self._index.upkeep.healing(lambda: self._index.sql(query, params, project, timeout))
 
     def status(self, project: str | None, check: bool) -> Status:
         status = Status(self.url, 0, 0, None, 0, 0)
@@ -202,7 +202,7 @@ class SqliteStore(Erasing):
                     params,
                 ).get
         try:
-            status.index_lag, status.messages, damage = self._index.counts(project)
+            status.index_lag, status.messages, damage = self._index.upkeep.healing(lambda: self._index.counts(project))
             status.problems = list(dict.fromkeys(status.problems + damage))
         except DamagedError:
             if not status.problems:

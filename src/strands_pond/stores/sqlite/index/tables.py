@@ -117,13 +117,31 @@ def path_beside(store: Path) -> Path:
     return Path(f"{os.path.realpath(store)}-index")
 
 
+def clear_leftovers(store: Database) -> None:
+    """If the index was deleted while in use, its write-ahead log stays. That has tokens, and would spoil a new one."""
+    path = path_beside(store.path)
+
+    def leftovers() -> list[Path]:
+        found = [file for file in (Path(f"{path}-wal"), Path(f"{path}-shm")) if file.exists()]
+        return [] if path.exists() else found
+
+    if leftovers():
+        # The lock keeps two processes from doing this at once, when the slower would delete the new index's log.
+        with store.writing():
+            for file in leftovers():
+                file.unlink(missing_ok=True)
+
+
 class IndexFile(Database):
     rest_per_second = 0.0
 
     def __init__(self, store: Database) -> None:
         self.packing = threading.Lock()
         """Held while a segment is made, so that searches which arrive together do not each make it."""
+        self.without_strays: set[Shelf] = set()
+        """The shelves that have been checked for sessions which the store no longer has."""
         self._store = store
+        clear_leftovers(store)
         super().__init__(path_beside(store.path), fsync=False, create=True)
 
     def reset(self) -> None:

@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 import apsw
 
@@ -18,7 +19,9 @@ from ..failures import is_damage
 from ..rows import Sessions
 from . import removal
 from .indexer import Batch, Progress, note_damage
-from .tables import AMONG, EVERY_PROJECT, IndexFile, Shelf, Stage, as_json, path_beside, project_number
+from .tables import AMONG, EVERY_PROJECT, IndexFile, Shelf, Stage, as_json, clear_leftovers, path_beside, project_number
+
+_Result = TypeVar("_Result")
 
 
 class Upkeep:
@@ -47,15 +50,34 @@ class Upkeep:
         if self._file:
             self._file.release()
 
+    def healing(self, work: Callable[[], _Result]) -> _Result:
+        """Do the work. If it fails because the index is damaged, do it again with an empty one."""
+        try:
+            return work()
+        except PondError as error:
+            with forks.postponed():
+                if not (is_damage(error) and self.file().damage()):
+                    raise
+                self.file().reset()
+        return work()
+
     def catch_up(self, shelf: Shelf, project: str | None) -> None:
         """Index every record that exists now. Later ones are not waited for, or busy writers would starve a search."""
         with forks.postponed():
             file = self.file()
             with file.reading() as index, self._store.reading() as store:
+                # An index that was put back from a copy has missed the erasures since.
+                strays = (
+                    [] if shelf in file.without_strays else _strays(index, store, f"size > 0 AND {shelf.condition}")
+                )
                 erased = [log for log in changes.erased_logs(store) if _stages_of(index, log)]
                 target, newest = changes.position(store, project), changes.newest_record(store)
                 waiting = deque(_behind(index, store, shelf, project, target))
-        self._remove(erased)
+        self._remove([*erased, *strays])
+        file.without_strays.add(shelf)
+        if strays:
+            with forks.postponed():
+                file.empty_wal(wait=0)
         sessions = None
         while waiting:
             with forks.postponed(), file.writing() as index, self._store.reading() as store:
@@ -82,6 +104,7 @@ class Upkeep:
     def forget(self, logs: Collection[int]) -> IndexFile | None:
         """Remove all that these sessions no longer hold. It returns the file, if there is one, to be purged."""
         if not self._path.exists():
+            clear_leftovers(self._store)
             return None
         try:
             self._remove(logs)
@@ -109,9 +132,7 @@ class Upkeep:
                     query = f"SELECT count(*) FROM damage WHERE ? IN (project, {EVERY_PROJECT})"
                     if index.execute(query, (project_number(project),)).get:
                         damage = "it lacked records that can now be read"
-                    logs = as_json(log for (log,) in index.execute("SELECT DISTINCT log FROM progress"))
-                    query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM logs)"
-                    strays = [log for (log,) in store.execute(query, (logs,))]
+                    strays = _strays(index, store)
                 self._remove(strays)
             if damage is None:
                 return []
@@ -139,6 +160,13 @@ def _remove_some(index: apsw.Connection, store: apsw.Connection, log: int) -> bo
     if Stage.SPOKEN in stages and (head := Sessions(store).head(log)):
         removal.remove_stale_title(index, log, given_title(head))
     return True
+
+
+def _strays(index: apsw.Connection, store: apsw.Connection, condition: str = "true") -> list[int]:
+    """The logs that the index has and the store has not."""
+    logs = index.execute(f"SELECT json_group_array(log) FROM progress WHERE {condition}").get
+    query = "SELECT DISTINCT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM logs)"
+    return [log for (log,) in store.execute(query, (logs,))]
 
 
 def _stages_of(index: apsw.Connection, log: int) -> list[Stage]:
