@@ -96,7 +96,7 @@ def _by_kind(counts: dict[str, int]) -> str:
 
 
 def describe(resumed: Resumed, to: str) -> str:
-    how = "with its original records" if resumed.fidelity == "native" else "converted"
+    how = "with its original records" if resumed.fidelity == "native" and not resumed.omitted else "converted"
     lines = [f"Session {one_line(resumed.session_id)} is ready for {to}, {how} ({resumed.fidelity})."]
     if resumed.omitted:
         lines.append(one_line(f"Left out: {_by_kind(resumed.omitted)}."))
