@@ -42,9 +42,13 @@ def fill(pond):
     pond.update("manager", title="Titled", metadata={"pinned": True})
     pond.resume("manager", "strands", before="default:4")
     pond.import_path(ROLLOUT)
+    chat(pond, "edited", "My key is halibut", "ok", "Go to Lisbn", "ok")
+    pond.annotate("edited", "default:1", rating=1)
+    pond.rewind("edited", "default:2")
     chat(pond, "erased", "marlin", "ok")
     with suppress(UnsupportedError):
         pond.erase("erased")
+        pond.scrub("halibut")
 
 
 def contents(pond):
@@ -64,7 +68,13 @@ def contents(pond):
         ],
         "hits": sorted([hit.session_id, hit.message_id] for hit in pond.search("heron")),
     }
-    return codec.portable(found)
+    marked = [
+        [m.id, m.text, m.rewound, m.annotations]
+        for session in pond.sessions()
+        for m in pond.history(session.id, rewound=True)
+        if m.rewound or m.annotations
+    ]
+    return codec.portable(found | ({"marked": marked} if marked else {}))
 
 
 def main(name):
@@ -81,6 +91,7 @@ def main(name):
 
         with Pond(folder / "pond.db") as pond:
             fill(pond), save("sqlite", pond)
+        (folder / "pond.db-index").unlink()
 
         bucket = BucketStore(home, versioned=False)
         fill(bucket.open()), bucket.close()
