@@ -76,6 +76,21 @@ def test_stored_text_stays_text(pond, tmp_path, suffix):
     assert sum(tag == ("h2" if suffix == ".md" else "article") for tag, _ in page.tags) == 6
 
 
+@pytest.mark.parametrize("unclosed", ["```\n~~~", "````\n```", "```\n``` more", "a\r```", "- a\n  ```\n```"])
+def test_a_code_block_that_is_left_open_does_not_free_the_next_message(pond, tmp_path, unclosed):
+    chat(pond, "chat", unclosed, "````\n" + HOSTILE[0], HOSTILE[0], "ok")
+    tags = [tag for tag, _ in page_of(pond.export(tmp_path / "chat.md", "chat")).tags]
+
+    assert "script" not in tags and tags.count("h2") == 4
+
+
+def test_a_reply_with_markup_in_a_code_block_is_still_markdown(pond, tmp_path):
+    chat(pond, "chat", "How?", "Like **this**:\n\n```html\n# a page\n<script></script>\n```")
+    tags = [tag for tag, _ in page_of(pond.export(tmp_path / "chat.md", "chat")).tags]
+
+    assert "strong" in tags and "script" not in tags
+
+
 def test_a_zip_has_the_project_and_nothing_of_another(store, tmp_path):
     pond = store.open()
     ann = pond.project("ann")

@@ -18,6 +18,9 @@ from ..reading import messages_of
 from ..timeline import latest_first
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_{}\[\]<>#|~&!]")
+_REACHES_OUT = re.compile(r"<[A-Za-z/!?]|!\[|\]:|\]\((?!https?:)|^ {0,3}(?:#{1,2}\s|=+\s*$|-+\s*$)", re.MULTILINE)
+"""HTML, an image, a link's definition, a link that is not to the web, or a heading like the document's own."""
+_BLOCK_PARSER = MarkdownIt("commonmark").disable("inline")
 
 
 class Transcript(NamedTuple):
@@ -91,11 +94,14 @@ def _blocks(part: Part, attach: Callable[[Part], str] | None) -> Iterator[str]:
 
 def _contained(text: str) -> str:
     """What was said is usually Markdown, and stays so unless it would reach outside its own message."""
-    is_open = len(re.findall(r"^ {0,3}(?:```|~~~)", text, re.MULTILINE)) % 2
-    reaches_out = re.search(
-        r"<[A-Za-z/!?]|!\[|^ {0,3}(?:#{1,2}\s|\[.*\]:|=+\s*$|-+\s*$)|\]\((?!https?:)", text, re.MULTILINE
-    )
-    return _fenced(text) if is_open or reaches_out else text
+    lines: list[str] = re.split(r"\r\n?|\n", text)
+    tokens = _BLOCK_PARSER.parse("\n".join([*lines, "", "What follows"]))
+    if tokens[-1].type == "fence":
+        return _fenced(text)
+    # Inside a code block that is closed, anything goes.
+    for start, stop in (token.map for token in tokens if token.type == "fence" and token.map and not token.level):
+        lines[start:stop] = [""] * (stop - start)
+    return _fenced(text) if _REACHES_OUT.search("\n".join(lines)) else text
 
 
 def _fenced(text: str, language: str = "") -> str:
