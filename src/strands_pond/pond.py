@@ -22,6 +22,7 @@ from .operations.listing import Before, list_sessions
 from .operations.redacting import calls as redacting
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
+from .operations.waiting import with_interrupts
 from .operations.writer import Writer
 from .search.index import Embedding, Mode, Search
 from .stores import Options, open_store, resolve_url
@@ -132,7 +133,7 @@ class Pond:
         return list_sessions(self._scope, listing, before)
 
     def session(self, session_id: str) -> Session:
-        return reading.head_of(self._scope, session_id).session()
+        return with_interrupts(self._scope, reading.head_of(self._scope, session_id)).session()
 
     def history(
         self,

@@ -11,6 +11,7 @@ from strands.hooks import BeforeInvocationEvent
 from strands.multiagent import GraphBuilder, Swarm
 
 from strands_pond import ConflictError, Interrupt, Pond, PondSessionManager
+from strands_pond.log import Key, amend
 from strands_pond.testing import Call, ScriptedModel
 
 from ..support.agents import agent_on, repository_manager, texts
@@ -246,3 +247,30 @@ def test_a_reason_is_copied_and_scrubbed(own_store, manager, tmp_path):
     assert "hunter2" not in repr(pond.scrub("hunter2hunter2"))
     assert [item.reason for item in pond.session("chat").interrupts] == ["[redacted]"]
     assert b"hunter2" not in own_store.raw()
+
+
+@pytest.mark.parametrize("make", [plain, graph, swarm, nested])
+def test_redacting_a_call_that_waits_takes_its_input_out_of_the_saved_state(sqlite_store, manager, make):
+    pond = sqlite_store.open()
+    make(manager("chat", pond), lambda: None, Call("pay", {"pin": "zyzzyva"}))("Pay")
+    pond.redact("chat", next(message for message in pond.history("chat") if message.tool_text))
+
+    assert b"zyzzyva" not in sqlite_store.raw()
+    make(manager("chat", pond), lambda: None)(answer(*pond.session("chat").interrupts))
+    assert results(pond) == ["paid"]
+
+
+@every_kind
+def test_a_session_that_was_waiting_before_heads_said_so_is_listed(store, manager, make):
+    pond = store.open()
+    for session_id, steps in [("chat", [PAY]), ("idle", [])]:
+        make(manager(session_id, pond), lambda: None, *steps)("Pay")
+    expected = pond.session("chat").interrupts
+    for session_id in ("chat", "idle"):
+        pond._scope.store.write(Key("default", session_id), amend(interrupts=(), notes_interrupts=False))
+
+    assert [(s.id, s.interrupts) for s in pond.sessions(waiting=True, limit=1)] == [("chat", expected)]
+    assert [session.id for session in pond.sessions(waiting=False)] == ["idle"]
+    assert pond.session("chat").interrupts == expected != []
+    make(manager("chat", pond), lambda: None)(answer(*expected))
+    assert pond.sessions(waiting=True) == []

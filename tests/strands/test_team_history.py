@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from strands import Agent, ToolContext, tool
 from strands.multiagent import GraphBuilder, Swarm
+from strands.session import FileSessionManager
 
 from strands_pond import BusyError, PondSessionManager
 from strands_pond.testing import Call, Redact, ScriptedModel
@@ -146,6 +147,33 @@ def test_redacting_a_task_reaches_the_nodes_prompts(sqlite_store, manager):
     pond.redact("job", pond.history("job")[0].id)
 
     assert b"zyzzyva" not in sqlite_store.raw()
+
+
+@pytest.mark.parametrize("reply", ["The card is 4111 1111 1111 1111", "zyzzyva"])
+def test_redacting_a_nodes_reply_reaches_the_prompts_that_quote_it(sqlite_store, manager, reply):
+    pond = sqlite_store.open()
+    chain(manager("job", pond), member("reader", reply), member("writer", "Written"))("Find the card")
+    pond.redact("job", "reader:1")
+
+    assert reply.encode() not in sqlite_store.raw()
+    *before, prompt, last = texts(pond.history("job"))
+    assert (before, last) == (["Find the card", "Find the card", "[redacted]"], "Written")
+    assert "Find the card" in prompt and prompt.endswith(": [redacted]\n")
+
+
+@pytest.mark.parametrize("team", [chain, swarm])
+def test_a_task_that_only_the_saved_state_has_is_not_overwritten(pond, manager, team, tmp_path):
+    team(FileSessionManager("job", storage_dir=str(tmp_path / "files")), member("reader"), member("writer"))("First")
+    pond.import_path(tmp_path / "files")
+    runner = team(manager("job", pond), member("reader"), member("writer"))
+    runner("Second")
+    runner("Third")
+
+    assert [message.text for message in pond.history("job") if message.stream == runner.id] == [
+        "First",
+        "Second",
+        "Third",
+    ]
 
 
 def test_a_team_holds_a_lease(pond, manager):

@@ -27,6 +27,8 @@ class Client:
     """The fields of its records whose shape is up to a user or a tool."""
     repeats_text = True
     """Whether its bookkeeping entries may repeat what was said."""
+    may_wait = False
+    """Whether its sessions can stop for an answer to an interrupt."""
     resumer: Resumer | None = None
     """None for a client that is only imported from."""
     on_server = ServerLayout()
@@ -69,6 +71,10 @@ class Client:
         """A session's `Info.interrupts` once these records are written. It is `before` itself if they do not change."""
         return before
 
+    def waiting_in(self, view: View) -> Sequence[Json]:
+        """The same, from what the session has stored."""
+        return ()
+
     def repairs(self, view: View) -> list[Record]:
         """Records that put right what an earlier revision stored."""
         return []
@@ -102,6 +108,10 @@ class Client:
 
     def attached(self, view: View, entry: Record) -> list[Record]:
         """Other records that hold this entry's content. One that is given an empty body is removed when that goes."""
+        return []
+
+    def quoting(self, view: View, entry: Record) -> list[Record]:
+        """Other records that repeat this entry's content among things of their own, which stay."""
         return []
 
     def completed_by(self, view: View, values: list[Record]) -> list[Record]:

@@ -76,6 +76,8 @@ class Info(Struct, forbid_unknown_fields=True):
     """Whether it was given a title before any client wrote to it, so that its source is only a guess."""
     interrupts: Sequence[dict[str, Any]] = ()
     """The fields of each `Interrupt` that has no answer yet."""
+    notes_interrupts: bool = False
+    """Whether `interrupts` has been kept from the start. The first version did not keep it."""
     copied: Copied | None = None
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""

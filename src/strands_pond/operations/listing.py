@@ -12,6 +12,7 @@ from ..log import Head, Key, clock
 from ..model import Session
 from ..stores.base import Listing
 from ..system import forks
+from . import waiting
 from .reading import head_of, listed_head
 from .scope import Scope
 
@@ -42,20 +43,19 @@ def list_sessions(scope: Scope, listing: Listing, before: Before | None) -> list
         updated_at, key, silent = _place(scope, before)
         cursor = (clock.to_micros(updated_at), key)
         listing = replace(listing, before=cursor, before_is_silent=listing.for_people and silent)
-    store = scope.store
-    page = [head.session() for head in store.heads(listing)]
+    page = [head.session() for head in waiting.heads(scope, listing)]
     if page and listing.limit:
         with _lock:
-            _page_ends[store.url, scope.project, page[-1].id] = _Place.of(page[-1])
+            _page_ends[scope.store.url, scope.project, page[-1].id] = _Place.of(page[-1])
     return page
 
 
 def _older_than(scope: Scope, listing: Listing, time: int) -> list[Head]:
     # As a cursor, a time would let in the silent sessions that are newer.
     listing = replace(listing, before=(time, Key("", "")))
-    found = scope.store.heads(listing)
+    found = waiting.heads(scope, listing)
     if any(head.updated_at >= time for head in found):
-        found = scope.store.heads(replace(listing, limit=None))
+        found = waiting.heads(scope, replace(listing, limit=None))
     return [head for head in found if head.updated_at < time][: listing.limit]
 
 

@@ -120,11 +120,12 @@ def _completed(plan: Plan, view: View | None) -> Change | None:
     assert before is not None
     is_first = (before.cleared or before.unclaimed) and any(record.body for record in change.records)
     info = before.but(cleared=False, unclaimed=False) if is_first else before
-    if view is None and clients.of(info.format or info.source).revision:
+    client = clients.of(info.format or info.source)
+    if view is None and client.revision:
         info = info.but(silent=True)
-    if (
-        waiting := clients.of(info.format or info.source).waiting(info.interrupts, change.records)
-    ) is not info.interrupts:
+    if view is None and client.may_wait:
+        info = info.but(notes_interrupts=True)
+    if (waiting := client.waiting(info.interrupts, change.records)) is not info.interrupts:
         info = info.but(interrupts=waiting)
     if (info := with_opening(info, change.records)) is not before:
         change.info = info

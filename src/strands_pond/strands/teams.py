@@ -12,7 +12,7 @@ from strands.multiagent.swarm import Swarm
 from strands.types.exceptions import SessionException
 
 from ..adapter import raising
-from ..clients.shared.fields import Json, obj, objects
+from ..clients.shared.fields import Json, as_object, obj, objects
 from ..clients.strands import agent, interrupts, slots, snapshots, teams
 from ..clients.strands.messages import extends
 from ..errors import ConflictError
@@ -68,6 +68,7 @@ class Team:
             self._body = record.body if record else None
             self.state: Any = codec.decode(record.body) if record else view and snapshots.team_state(view, team_id)
             """As it was loaded."""
+            self._has_tasks = bool(view and view.end(team_id))
 
     def attach(self, source: Any, lease: float | None) -> None:
         """Record the conversations of this Graph or Swarm. Of any other orchestrator, only the state is known."""
@@ -97,19 +98,26 @@ class Team:
             self._reading = max(reading, self._reading)
             self._cursor.flush()
 
+    @property
+    def unrecorded_task(self) -> Any:
+        """The task of a state that was imported, or saved by the first version. Nothing else has it."""
+        return None if self._has_tasks else slots.with_bytes(as_object(self.state).get("current_task"))
+
     @_session_errors
-    def start(self, content: list[Any], is_interrupted: bool, cut_short: list[str]) -> None:
+    def start(self, task: str | list[Any], is_interrupted: bool = False, cut_short: Sequence[str] = ()) -> None:
         """Store a task. It ends any wait for answers, and closes the calls of the nodes that were `cut_short`."""
+        content = [{"text": task}] if isinstance(task, str) else shadow_of(task)
         entry = slots.Entry.now({"role": "user", "content": content}, {teams.TASK_ID: secrets.token_hex(16)})
 
         def build(view: View | None) -> Sequence[Record]:
-            task = teams.appended(view, self._id, entry)
+            record = teams.appended(view, self._id, entry)
             if view is None or not is_interrupted:
-                return [task]
+                return [record]
             closings = teams.closings(view, (teams.node_stream(view, self._id, path) for path in cut_short))
-            return [*closings, task, *interrupts.answered(view, self._id, {})]
+            return [*closings, record, *interrupts.answered(view, self._id, {})]
 
         self._cursor.write(build)
+        self._has_tasks = True
 
     @_session_errors
     def add(self, path: str, message: Json, notes: Json) -> None:
@@ -163,12 +171,13 @@ class _Tasks:
 
     async def _store(self, event: BeforeMultiAgentInvocationEvent) -> None:
         task, self._task = self._task, None
+        if task and (earlier := self._top.team.unrecorded_task):
+            await off_the_loop(self._top.team.start, earlier)
         if not task or not isinstance(task, str | list) or answers_in(task) or is_resuming(event.source, task):
             return
         state = interrupt_state(event.source)
         was_claimed = state.activated and all(item.response is not None for item in state.interrupts.values())
         cut_short = [place.path for place in self._top.descendants()] if was_claimed else []
-        content = [{"text": task}] if isinstance(task, str) else shadow_of(task)
-        await off_the_loop(self._top.team.start, content, state.activated, cut_short)
+        await off_the_loop(self._top.team.start, task, state.activated, cut_short)
         if state.activated:
             drop_interrupts(place.runner for place in (self._top, *self._top.descendants()))

@@ -29,10 +29,12 @@ class Strands(Client):
     has_global_ids = False
     free_fields = ("input", "json", "state", "reason", "response", "custom", "app_data", "shared_context")
     repeats_text = False
+    may_wait = True
     resumer = StrandsResumer()
     on_server = _OnServer()
     offloaded_call = staticmethod(slots.offloaded_call)
     waiting = staticmethod(interrupts.waiting)
+    waiting_in = staticmethod(interrupts.waiting_in)
 
     def importer(self) -> type[Importer]:
         from .importer import StrandsImporter
@@ -86,6 +88,9 @@ class Strands(Client):
 
     def attached(self, view: View, entry: Record) -> list[Record]:
         return list(redaction.attached(view, entry))
+
+    def quoting(self, view: View, entry: Record) -> list[Record]:
+        return list(redaction.quoting(view, entry))
 
     def is_outdated(self, view: View, record: Record) -> bool:
         return redaction.is_outdated(view, record)

@@ -1,6 +1,7 @@
 """Interrupts, as the saved state of an agent or a team has them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from ...log import MAIN, Record, View, codec, value_of
@@ -26,6 +27,17 @@ def waiting(before: Sequence[Json], records: Iterable[Record]) -> Sequence[Json]
             if found != [item for item in before if item["stream"] == owner]:
                 before = [item for item in before if item["stream"] != owner] + found
     return before
+
+
+def waiting_in(view: View) -> Sequence[Json]:
+    return waiting((), sorted(saved_states(view), key=attrgetter("seq")))
+
+
+def saved_states(view: View) -> Iterator[Record]:
+    """The records of each agent and team that may have an interrupt in them."""
+    names = [(stream, slots.INTERNALS) for stream in view.streams()]
+    names += [(MAIN, name) for name in view.names(MAIN, slots.MULTI_AGENT)]
+    return filter(None, (view.get(*name) for name in names))
 
 
 def _unanswered(owner: str, saved: Json) -> list[Json]:

@@ -67,6 +67,15 @@ def attached(view: View, entry: Record) -> Iterator[Record]:
     yield from (Record(stream, name, REMOVED) for stream, name in names if view.get(stream, name))
 
 
+def quoting(view: View, entry: Record) -> Iterator[Record]:
+    """Saved state has the call that waits for an answer, and each node's reply. Later nodes' prompts quote that too."""
+    message = slots.message_in(entry)
+    if tracking_id := text(message, "tracking_id"):
+        yield from (state for state in interrupts.saved_states(view) if codec.encode(tracking_id) in state.body)
+    if message.get("role") == "assistant":
+        yield from teams.prompts_after(view, entry)
+
+
 def archived(view: View, stream: str, owners: set[str]) -> list[tuple[str, str]]:
     """The streams and slots in which a context manager's archive has blocks under these ids."""
     names = [(stream, name) for name in view.names(stream, slots.ARCHIVE)]

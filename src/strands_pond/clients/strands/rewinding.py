@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ...log import INJECTED, MAIN, REMOVED, REWOUND, Record, View, codec, stream_backwards, value_of
-from ..shared.fields import Json, as_object, obj, text
+from ..shared.fields import Json, as_object, obj
 from . import agent, redaction, slots, snapshots, teams
 from .agent import Placed
 from .drafts import Draft
@@ -30,7 +30,7 @@ def rewind(view: View, before: Record) -> list[Record]:
 def _tasks_from(entries: list[Record], cut: Record) -> Iterator[str]:
     """The ids of the teams' tasks that a stream works on, at this entry and after it."""
     for entry in reversed(entries):
-        if teams.TASK_ID.encode() in entry.body and (task_id := _task_of(entry)):
+        if task_id := teams.task_of(entry):
             yield task_id
             if entry.position <= cut.position:
                 return
@@ -43,12 +43,8 @@ def _team_states(view: View, tasks: set[str]) -> Iterator[Record]:
         latest = next(
             (entry for entry in stream_backwards(view, stream, view.end(stream)) if not entry.is_rewound), None
         )
-        if latest and _task_of(latest) in tasks:
+        if latest and teams.task_of(latest) in tasks:
             yield Record(MAIN, name, REMOVED)
-
-
-def _task_of(entry: Record) -> str:
-    return text(slots.entry_in(entry).notes, teams.TASK_ID)
 
 
 class _Rewind:

@@ -6,7 +6,7 @@ A node's prompt is made from the task, so the two have the same `task_id` in the
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...log import MAIN, Record, View, codec, stream_forwards, value_of
+from ...log import MAIN, Record, View, codec, stream_backwards, stream_forwards, value_of
 from ..shared.fields import Json, as_object, obj, objects, text
 from . import agent, interrupts, slots
 
@@ -46,10 +46,21 @@ def prompt(view: View | None, team_id: str, stream: str, entry: slots.Entry) -> 
 
 def of_same_task(view: View, entry: Record) -> list[Record]:
     """If the entry is a task or a node's prompt: the task, and every prompt that was made from it."""
-    if not (task_id := text(slots.entry_in(entry).notes, TASK_ID)):
+    if not (task_id := task_of(entry)):
         return []
     records = (record for stream in view.streams() for record in stream_forwards(view, stream))
-    return [r for r in records if task_id.encode() in r.body and slots.entry_in(r).notes.get(TASK_ID) == task_id]
+    return [record for record in records if task_id.encode() in record.body and task_of(record) == task_id]
+
+
+def prompts_after(view: View, entry: Record) -> list[Record]:
+    """If the entry is a node's: the prompts that the team made after it, for the same task."""
+    own_prompt = next(filter(task_of, stream_backwards(view, entry.stream, entry.position)), None)
+    return [other for other in of_same_task(view, own_prompt) if other.seq > entry.seq] if own_prompt else []
+
+
+def task_of(entry: Record) -> str:
+    """The task's id, if the entry is a task or a node's prompt."""
+    return text(slots.entry_in(entry).notes, TASK_ID) if TASK_ID.encode() in entry.body else ""
 
 
 def redactions(view: View, team_id: str, stream: str, replacement: Json) -> list[Record]:

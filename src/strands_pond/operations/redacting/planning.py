@@ -100,6 +100,8 @@ class Planner:
             elif (slot := Slot(other.stream, other.slot)) not in self._planned:
                 self._planned.add(slot)
                 self.step.removed.append(slot)
+        for other in self._client.quoting(self._view, record):
+            self._plan_record(other, self._removal.of_quotes())
 
     def _plan_untraced(self, record: Record, is_subagents: bool) -> None:
         """Bookkeeping may repeat anything. Another message stays as it is, unless it is tied to one that goes."""

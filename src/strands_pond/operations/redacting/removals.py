@@ -1,5 +1,6 @@
 """What to take out of the records that hold a message, or repeat it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -36,6 +37,9 @@ class Removal(Protocol):
     def of_results(self) -> Editor:
         """For the result of a call that was edited. Its client may keep the call's input beside it."""
 
+    def of_quotes(self) -> Editor:
+        """For a record that is known to repeat a traced message, so that a text counts however short it is."""
+
 
 class Blanking:
     """The removal that `redact` makes: all the content of some parts."""
@@ -46,6 +50,8 @@ class Blanking:
         self._replacement = replacement
         self._texts: dict[str, str] = {}
         """Each text that has gone so far, and the same on one line."""
+        self._inputs: list[Any] = []
+        """The input of each call that has gone so far."""
 
     def may_be_in(self, record: Record) -> bool:
         return True
@@ -55,6 +61,7 @@ class Blanking:
         kept = [part for ordinal, part in enumerate(parts) if ordinal not in doomed]
         all_going, all_kept = "\n".join(going), "\n".join(text for part in kept for text in _contents(part))
         self._texts.update((text, _on_one_line(text)) for text in going if text.strip() and text != self._replacement)
+        self._inputs += [part.params for ordinal, part in enumerate(parts) if ordinal in doomed and part.params]
 
         def edit(value: Any, place: Place) -> Edit | None:
             if value in (self._replacement, {"redacted": self._replacement}) or place.is_setting:
@@ -100,6 +107,21 @@ class Blanking:
 
         return edit
 
+    def of_quotes(self) -> Editor:
+        repeats = self.of_repeats(only_distinctive=True)
+
+        def edit(value: Any, place: Place) -> Edit | None:
+            if place.is_whole_value and value in self._inputs:
+                return self._whole(value)
+            if not isinstance(value, str) or not _is_text(place):
+                return repeats(value, place)
+            if value in self._texts:
+                return self._whole(value)
+            spans = [span for text in self._texts for span in _quotations(text, value)]
+            return Edit(self._replacement, merged(spans)) if spans else repeats(value, place)
+
+        return edit
+
     def _whole(self, value: Any) -> Edit:
         return Edit(self._replacement, None, is_distinctive=len(str(value)) >= DISTINCTIVE)
 
@@ -132,6 +154,9 @@ class Replaying:
 
     def of_results(self) -> Editor:
         return self._ledger.editor(only_distinctive=True)
+
+    def of_quotes(self) -> Editor:
+        return self._ledger.editor()
 
 
 def _is_text(place: Place) -> bool:
@@ -169,6 +194,13 @@ def _occurrences(text: str, value: str, whole_lines_too: bool) -> Iterator[Span]
     while start >= 0:
         yield Span(start, start + len(text))
         start = haystack.find(needle, start + len(text))
+
+
+def _quotations(text: str, value: str) -> Iterator[Span]:
+    """A short text counts only where it fills a line, but for a label such as its speaker's name."""
+    if len(text) >= DISTINCTIVE:
+        return _occurrences(text, value, whole_lines_too=False)
+    return (Span(*found.span()) for found in re.finditer(rf"(?:^|(?<=: )){re.escape(text)}$", value, re.MULTILINE))
 
 
 def _on_one_line(text: str) -> str:

@@ -73,6 +73,9 @@ class Secret:
     def of_results(self) -> Editor:
         return self.edit
 
+    def of_quotes(self) -> Editor:
+        return self.edit
+
     def edit(self, value: Any, place: Place) -> Edit | None:
         if not isinstance(value, str):
             return None
