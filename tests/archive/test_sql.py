@@ -32,8 +32,10 @@ def test_which_tools_fail_most_and_tokens_by_day(own_store):
     assert pond.sql("SELECT tool_name, count(*) AS n FROM parts WHERE is_failure GROUP BY 1") == [
         {"tool_name": "broken", "n": 2}
     ]
-    [day] = pond.sql("SELECT date(timestamp) AS day, model, sum(output_tokens) AS tokens FROM messages GROUP BY 1, 2")
-    assert (day["day"], day["tokens"]) == (pond.history("chat")[0].created_at.date().isoformat(), 20)
+    assert pond.sql(
+        "SELECT date(timestamp) AS day, model, sum(output_tokens) AS tokens FROM messages "
+        "WHERE output_tokens GROUP BY 1, 2"
+    ) == [{"day": pond.history("chat")[0].created_at.date().isoformat(), "model": "scripted", "tokens": 20}]
     assert pond.sql(
         "SELECT role, variant_data ->> '$.params.n' AS n FROM messages JOIN parts USING (session_id, message_id) "
         "WHERE type = 'tool_call' AND tool_name = :name",
