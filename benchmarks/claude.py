@@ -60,4 +60,4 @@ def importing(folder, projects):
     importing, searching = ["import", str(projects)], ["search", data.WORDS[5000]]
     imported, searched, synced = medians(lambda: ours(importing), lambda: ours(importing, searching), theirs, rounds=3)
     yield faster("Import 2,000 sessions (40 MB)", imported, "`pond sync`", synced, 2)
-    yield faster("The same, and a first search, which builds the index", searched, "`pond sync`", synced, None)
+    yield faster("The same, and a first search, which builds the index", searched, "`pond sync`", synced, 2)
