@@ -1,5 +1,8 @@
 """How far one agent has read its stream, which is what turns a second writer into a conflict."""
 
+# Every append makes the inner functions again, and would evaluate their annotations too.
+from __future__ import annotations
+
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -124,7 +124,7 @@ class Invocations:
                     if self.cursor.is_paused:
                         await off_the_loop(self._step_back_in)
                     # A caller that has the result may never ask for more.
-                    if is_first and isinstance(event.get("result"), AgentResult | MultiAgentResult):
+                    if is_first and "result" in event and isinstance(event["result"], AgentResult | MultiAgentResult):
                         is_first = False
                         await self._end(running)
                     yield event

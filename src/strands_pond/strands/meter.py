@@ -84,7 +84,7 @@ class Meter:
         (model, request), self._call = self._call, None
         with _lock:
             if request is not None and (account := _accounts.get(request)):
-                account.counted += _tokens(model, obj(obj(message, "metadata"), "usage"))
+                _add(account.counted, model, obj(obj(message, "metadata"), "usage"))
             notes = {slots.MODEL: model, slots.OTHERS: self._rest()}
         return {name: value for name, value in notes.items() if value}
 
@@ -92,7 +92,11 @@ class Meter:
         account = None if self._request is None else _accounts[self._request]
         if account is None or account.members > 1:
             return []
-        rest = _used(self._request) - account.counted
+        used = _used(self._request)
+        # Nearly always nothing is left, and a Counter's own arithmetic is slow.
+        if used.items() == account.counted.items():
+            return []
+        rest = used - account.counted
         account.counted += rest
         return [
             {"id": secrets.token_hex(8), "model": model, "usage": {kind: rest[model, kind] for kind in TOKEN_FIELDS}}
@@ -101,11 +105,16 @@ class Meter:
 
 
 def _used(request: Any) -> _Tokens:
-    return sum((_tokens(used.model_id, used.usage) for used in request.usage_by_model), Counter())
+    tokens: _Tokens = Counter()
+    for used in request.usage_by_model:
+        _add(tokens, used.model_id, used.usage)
+    return tokens
 
 
-def _tokens(model: str | None, usage: Any) -> _Tokens:
-    return Counter({(model, kind): count(usage, kind) for kind in TOKEN_FIELDS})
+def _add(tokens: _Tokens, model: str | None, usage: Any) -> None:
+    for kind in TOKEN_FIELDS:
+        if kind in usage and (number := count(usage, kind)):
+            tokens[model, kind] += number
 
 
 def _new_lock() -> None:

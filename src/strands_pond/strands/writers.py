@@ -1,5 +1,8 @@
 """A repository's writes. Each is checked against what its caller last loaded."""
 
+# Every append makes the inner functions again, and would evaluate their annotations too.
+from __future__ import annotations
+
 import threading
 from collections.abc import Hashable, MutableMapping, Sequence
 from typing import Any

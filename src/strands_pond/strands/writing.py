@@ -1,8 +1,11 @@
 """An agent's write may reach beyond its session: with a redaction, or with a result that quotes another."""
 
+# Every append makes the inner functions again, and would evaluate their annotations too.
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..clients.strands import slots
 from ..log import Head, Key, View
@@ -18,18 +21,26 @@ logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
+class _Reach(NamedTuple):
+    redacted: list[Redacted]
+    quoted: list[quotes.Quote]
+
+
 def write(writer: Writer, key: Key, plan: Callable[[View | None], Decision[_Result]]) -> tuple[Head | None, _Result]:
     """The other sessions are seen to first, so that no crash can leave them out. The plan is then run again."""
 
-    def look_first(view: View | None) -> Decision[tuple[_Result, list[Redacted], list[quotes.Quote]]]:
+    def look_first(view: View | None) -> Decision[_Result | _Reach]:
         decision = plan(view)
         records = decision.change.records if decision.change else ()
         redacted, quoted = redacted_in(view, records), quotes.found_in(writer, records)
-        return Decision(None if redacted or quoted else decision.change, (decision.result, redacted, quoted))
+        if redacted or quoted:
+            return Decision(None, _Reach(redacted, quoted))
+        return Decision(decision.change, decision.result)
 
-    head, (result, redacted, quoted) = writer.decide(key, look_first)
-    if not redacted and not quoted:
+    head, result = writer.decide(key, look_first)
+    if not isinstance(result, _Reach):
         return head, result
+    redacted, quoted = result
     scope = Scope(writer, key.project)
     if redacted:
         with span("redact", *key):

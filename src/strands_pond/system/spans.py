@@ -13,8 +13,10 @@ _NO_SPAN = nullcontext()
 def span(name: str, project: str | None = None, session_id: str | None = None) -> AbstractContextManager[None]:
     """It costs next to nothing in a program that has not set up tracing, and loads nothing there."""
     trace = sys.modules.get("opentelemetry.trace")
-    if trace is None or isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    # With no provider set, the public function reads the environment, which would add a twentieth to every append.
+    if trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None:
         return _NO_SPAN
+    provider = trace.get_tracer_provider()
     attributes = {"pond.project": project, "session.id": session_id}
     return _recorded(
         trace, provider, name, {key: well_formed(value) for key, value in attributes.items() if isinstance(value, str)}

@@ -61,7 +61,11 @@ class Entry(NamedTuple):
         return Record(stream, position, self.encode(), marks)
 
     def encode(self) -> bytes:
-        return codec.encode(list(self if self.notes else self[:3]), "message", skip=1)
+        return _encoded(*self)
+
+
+def _encoded(message: Any, at: str, updated_at: str, notes: Json | None) -> bytes:
+    return codec.encode([message, at, updated_at, notes] if notes else [message, at, updated_at], "message", skip=1)
 
 
 def entry(
@@ -74,7 +78,7 @@ def entry(
     notes: Json | None = None,
 ) -> Record:
     at = at or _now()
-    return Entry(checked(message), at, updated_at or at, notes or {}).record(stream, position, marks)
+    return Record(stream, position, _encoded(checked(message), at, updated_at or at, notes), marks)
 
 
 def superseding(old: Record, message: Any, marks: int, updated_at: str = "") -> Record:

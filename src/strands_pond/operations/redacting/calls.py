@@ -58,8 +58,12 @@ def redact_parts(scope: Scope, key: Key, targets: Targets, replacement: str) -> 
 
 def redacted_in(view: View | None, records: Iterable[Record]) -> list[Redacted]:
     """The stored entries that these records redact."""
-    pairs = ((view.get(new.stream, new.slot), new) for new in records if view and new.marks and new.is_redaction)
-    return [Redacted(old, new) for old, new in pairs if old and isinstance(old.slot, int) and old.body != new.body]
+    return [
+        Redacted(old, new)
+        for new in records
+        if view and new.marks and new.is_redaction and isinstance(new.slot, int)
+        if (old := view.get(new.stream, new.slot)) and old.body != new.body
+    ]
 
 
 def carry_ahead(scope: Scope, key: Key, changes: Iterable[Redacted], format_name: str) -> RedactReport:

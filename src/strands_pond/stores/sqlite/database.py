@@ -106,7 +106,7 @@ class Database(forks.Watcher):
         with self._lending():
             with self._readers_lock:
                 connection = self._idle.pop() if self._idle else None
-            connection = connection or self._configured(self._open())
+            connection = connection or self._new_reader()
             try:
                 connection.execute("BEGIN")
                 yield connection
@@ -222,9 +222,14 @@ class Database(forks.Watcher):
         # On for every write: a page that was split or freed earlier would otherwise keep its copy of the text.
         connection.pragma("secure_delete", "on")
         connection.pragma("temp_store", "memory")
-        connection.pragma("cache_size", -32_000)
         connection.pragma("wal_autocheckpoint", 2000)
         connection.pragma("journal_size_limit", 20_000_000)
+        return connection
+
+    def _new_reader(self) -> apsw.Connection:
+        connection = self._configured(self._open())
+        # Not for the writer, whose appends are faster in a cache that is small enough to be reused.
+        connection.pragma("cache_size", -32_000)
         return connection
 
     def _write_connection(self) -> apsw.Connection:
