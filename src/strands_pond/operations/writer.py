@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from .. import clients
 from ..errors import ErasedError, InvalidInputError
@@ -24,8 +24,7 @@ _Result = TypeVar("_Result")
 _Memo = TypeVar("_Memo", bound=Sized)
 
 
-@dataclass(slots=True)
-class Decision(Generic[_Result]):
+class Decision(Struct, Generic[_Result]):
     """What a plan returns, if it has something to tell its caller besides the change."""
 
     change: Change | None

@@ -99,7 +99,7 @@ class Cursor:
             self._commit(build, even_if_behind=True)
 
     def _commit(self, build: Build, even_if_behind: bool) -> None:
-        riders = self._riders[:1]
+        rider = self._riders[0] if self._riders else None
 
         def plan(view: View | None) -> Decision[tuple[Sequence[Record], bool, bool]]:
             """The result is the records, whether another writer has moved the stream on, and if a rider came along."""
@@ -117,9 +117,7 @@ class Cursor:
                 if not all(_is_stored(view, record) for record in records):
                     raise self.conflict()
                 return Decision(None, (records, self._is_behind(view, records), False))
-            extra = [record for rider in riders if view for record in rider(view)]
-            has_rider = bool(riders) and {r.message_id for r in extra}.isdisjoint(r.message_id for r in records)
-            written = [*extra, *records] if has_rider else records
+            written, has_rider = _with_rider(rider(view) if view else (), records) if rider else (records, False)
             purge = any(record.is_replacement for record in records)
             change = Change(written, None if view else agent.new_info(), purge=purge) if written else None
             return Decision(change, (records, is_behind, has_rider))
@@ -156,6 +154,12 @@ class Cursor:
             if record.stream == self.stream and isinstance(record.slot, int) and record.slot >= end:
                 end = record.slot + 1
         return end
+
+
+def _with_rider(extra: Sequence[Record], records: Sequence[Record]) -> tuple[Sequence[Record], bool]:
+    """What to write, and whether the rider is in it. One that shares a slot with these records waits."""
+    fits = {record.message_id for record in extra}.isdisjoint(record.message_id for record in records)
+    return [*extra, *records] if fits else records, fits
 
 
 def _is_stored(view: View, record: Record) -> bool:
