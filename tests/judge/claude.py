@@ -42,7 +42,7 @@ class ClaudeDriver(Driver, ClaudeCode):
             self.program, version = require("claude", self.release), self.release.rpartition("@")[2]
         else:
             self.program = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
-            version = self.program.with_suffix(".version").read_text()
+            version = subprocess.check_output([self.program, "--version"], env=self.environment, text=True)
         self.version = tuple(map(int, re.findall(r"\d+", version)[:3]))
         self.environment.update(ANTHROPIC_MODEL="scripted-1", ANTHROPIC_SMALL_FAST_MODEL="scripted-small")
         self.checkout = self.cwd
