@@ -24,3 +24,16 @@ def test_a_migration_doubles_nothing(server_store, pond_program, codex):
     pond_program.run("sync", "codex-cli", "--path", codex / "sessions", "--verify")
 
     assert said(server_store.open(), rollout.id)[::2] == ["plant", "burn", "water"]
+
+
+def test_forks_and_subagents_have_their_parent(server_store, pond_program, codex):
+    parent = Rollout(codex, 0, turn("plant", "planted"), numbered=True, source="cli")
+    fork = Rollout(codex, 1, turn("water", "watered"), after=(parent, ONE_TURN), forked_from_id=parent.id)
+    spawned = {"subagent": {"thread_spawn": {"parent_thread_id": parent.id}}}
+    subagent = Rollout(codex, 2, turn("weed", "weeded"), source=spawned)
+    pond_program.run("sync", "codex-cli", "--path", codex / "sessions")
+    pond = server_store.open()
+
+    assert {session.id: session.parent for session in pond.sessions()} == {parent.id: None, fork.id: parent.id}
+    assert pond.session(subagent.id).parent == parent.id and len(pond.sessions(subagents=True)) == 3
+    assert said(pond, fork.id)[::2] == ["plant", "water"]

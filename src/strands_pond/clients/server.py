@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from ..log import Record, codec
+from ..log import Info, Record, codec
 from .shared.fields import Json
 
 
@@ -36,6 +36,8 @@ class ServerLayout:
     """Whether the messages' own times put them in order, as pond needs."""
     keeps_raw_records = False
     """Whether pond keeps the client's own records. `records` then gets them back."""
+    family_fields: tuple[str, ...] = ()
+    """The paths in a session's header that say whose child it is, where pond does not work that out."""
 
     def session_id(self, published_as: str, stream: str) -> str:
         """The pond session that a stream's messages go in."""
@@ -48,6 +50,10 @@ class ServerLayout:
     def is_header(self, record: Record) -> bool:
         """Whether pond keeps this record on the session, and not as a message."""
         return False
+
+    def with_family(self, info: Info, fields: Json) -> Info:
+        """Set `origin` and `subagent` from the values of `family_fields`, by their paths."""
+        return info
 
     def records(self, imported: Imported, session_id: str) -> list[Record]:
         """A session that pond imported, as an import here would have stored it."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from ...log import MAIN, Record, codec
+from ...log import MAIN, Info, Record, codec
 from ..server import Imported, ServerLayout
-from ..shared.fields import text
+from ..shared.fields import Json, text
+from .headers import described
 from .lines import META, Line, line_in, parse_body
 from .threads import Thread
 
@@ -27,6 +28,7 @@ _FILE_SPAN = 10**9
 
 class CodexOnServer(ServerLayout):
     keeps_raw_records = True
+    family_fields = ("payload.source", "payload.parent_thread_id", "payload.forked_from_id")
 
     def message_id(self, session_id: str, record: Record) -> str:
         if record.stream != MAIN:
@@ -36,6 +38,10 @@ class CodexOnServer(ServerLayout):
 
     def is_header(self, record: Record) -> bool:
         return record.stream == MAIN and record.slot == 0
+
+    def with_family(self, info: Info, fields: Json) -> Info:
+        meta = {path.removeprefix("payload."): value for path, value in fields.items()}
+        return described(info, [Line(META, meta, {})])
 
     def records(self, imported: Imported, session_id: str, forks_left: int = _DEEPEST_FORK) -> list[Record]:
         header = imported.options(session_id, "source.raw_record").get(session_id)

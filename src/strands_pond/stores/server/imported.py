@@ -18,6 +18,11 @@ from .api import Api, Row, literal
 
 _IS_NOT_OURS = f"json_get_string(options, '{naming.OURS}') IS NULL"
 _IS_IMPORTED = f"source_agent NOT LIKE '%/%' AND {_IS_NOT_OURS}"
+_FAMILY_COLUMNS = {
+    path: f"family_{client_number}_{number}"
+    for client_number, client in enumerate(clients.CLIENTS)
+    for number, path in enumerate(client.on_server.family_fields)
+}
 _ROW_KEY = "session_id || ' ' || message_id"
 
 
@@ -34,8 +39,12 @@ def messages_of(project: str) -> str:
 def heads(api: Api, project: str | None, session_id: str | None) -> Iterator[Head]:
     scope = "true" if project is None else f"project ~ {literal(naming.project_pattern(project))}"
     scope += "" if session_id is None else f" AND session_id = {literal(session_id)}"
+    # Not the whole header, which may hold the client's instructions.
+    family = "".join(
+        f", json_extract(options, '$.source.raw_record.{path}') AS {column}" for path, column in _FAMILY_COLUMNS.items()
+    )
     for row in api.rows(f"""
-        SELECT s.session_id, source_agent, project, created_at, parent_session_id, updated_at, messages, prompt
+        SELECT s.session_id, source_agent, project, created_at, parent_session_id, updated_at, messages, prompt{family}
         FROM (SELECT * FROM sessions WHERE {scope} AND {_IS_IMPORTED}) AS s LEFT JOIN (
             SELECT session_id, max(timestamp) AS updated_at, count(*) AS messages,
                 first_value(left(search_text, 200) ORDER BY timestamp, message_id)
@@ -70,8 +79,11 @@ def _head(key: Key, row: Row) -> Head:
         # It is read afresh each time, so no import need describe it again.
         revision=clients.of(source).revision,
         first_prompt=FirstPrompt("", " ".join(row["prompt"].split())) if row.get("prompt") else None,
-        parent=Key(key.project, row["parent_session_id"]) if row.get("parent_session_id") else None,
     )
+    layout = clients.of(source).on_server
+    info = layout.with_family(info, {p: json.loads(row.get(_FAMILY_COLUMNS[p], "null")) for p in layout.family_fields})
+    if parent_id := row.get("parent_session_id") or info.origin:
+        info = info.but(parent=Key(key.project, parent_id))
     epoch = int(key.digests[1][:12], 16) + 1
     # Well above any record's seq, subagents' included, and it grows with the session.
     return Head(key, epoch, (1 << 32) + row.get("messages", 0), clock.to_micros(updated_at), info)
