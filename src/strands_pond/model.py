@@ -22,8 +22,11 @@ class Result:
     __struct_fields__: ClassVar[tuple[str, ...]]
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        names = (*self.__struct_fields__, *self._derived())
-        return ((name, portable(getattr(self, name))) for name in names if name != "origin")
+        return ((name, portable(getattr(self, name))) for name in self._json_fields())
+
+    @classmethod
+    def _json_fields(cls) -> Iterator[str]:
+        return (name for name in (*cls.__struct_fields__, *cls._derived()) if name != "origin")
 
     @classmethod
     def _derived(cls) -> tuple[str, ...]:
@@ -34,8 +37,7 @@ class Result:
     def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
         from pydantic_core import core_schema
 
-        names = (name for name in (*cls.__struct_fields__, *cls._derived()) if name != "origin")
-        fields = {name: core_schema.typed_dict_field(core_schema.any_schema()) for name in names}
+        fields = {name: core_schema.typed_dict_field(core_schema.any_schema()) for name in cls._json_fields()}
         return core_schema.json_or_python_schema(
             json_schema=core_schema.typed_dict_schema(fields),
             python_schema=core_schema.is_instance_schema(cls),

@@ -293,7 +293,9 @@ class Pond:
         )
         return resuming.resume(self._scope, session_id, request)
 
-    def redact(self, session_id: str, message_id: Message | str, *, replacement: str = "[redacted]") -> RedactReport:
+    def redact(
+        self, session_id: str, message_id: Message | str, *, replacement: str = redacting.REPLACEMENT
+    ) -> RedactReport:
         """Replace one message's content: here, in its origin and in every copy. The bytes are then gone."""
         with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run=False):
             return redacting.redact(self._scope, self._scope.key(session_id), _message_id(message_id), replacement)
@@ -303,7 +305,7 @@ class Pond:
         secret: str | re.Pattern[str],
         *,
         session_id: str | None = None,
-        replacement: str = "[redacted]",
+        replacement: str = redacting.REPLACEMENT,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> RedactReport:

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from strands import tool
-from strands.session import SnapshotSessionManager
 from strands.types.session import Session, SessionType
 
 from strands_pond import (
@@ -16,18 +15,17 @@ from strands_pond import (
     Pond,
     PondRepository,
     PondSessionManager,
-    PondStorage,
     UnsupportedError,
 )
 from strands_pond.claude import PondSessionStore
 from strands_pond.testing import Call
 
-from ..support.agents import agent_on, chat, repository_manager, texts
+from ..support.agents import agent_on, chat, repository_manager, snapshot_manager, texts
 
 MANAGERS = [
     PondSessionManager,
     repository_manager,
-    lambda name, pond: SnapshotSessionManager(name, storage=PondStorage(pond)),
+    snapshot_manager,
 ]
 
 

@@ -10,14 +10,14 @@ from strands.storage import LocalFileStorage
 from strands_pond import NotFoundError, PondSessionManager, PondStorage
 from strands_pond.testing import Call, Redact
 
-from ..support.agents import agent_on, repository_manager, returning, texts
+from ..support.agents import agent_on, repository_manager, returning, snapshot_manager, texts
 from .samples import contents, copied
 
 IMAGE = {"image": {"format": "png", "source": {"bytes": bytes(range(256))}}}
 SEAMS = {
     "manager": PondSessionManager,
     "repository": repository_manager,
-    "storage": lambda session_id, pond: SnapshotSessionManager(session_id, storage=PondStorage(pond)),
+    "storage": snapshot_manager,
 }
 ROUTES = [
     ("files", "manager"),

@@ -7,19 +7,14 @@ from contextlib import suppress
 from itertools import count
 
 from strands.memory import MemoryManager
-from strands.session import SnapshotSessionManager
 
-from strands_pond import PondError, PondMemoryStore, PondSessionManager, PondStorage
+from strands_pond import PondError, PondMemoryStore, PondSessionManager
 from strands_pond.testing import Call
 
-from ..support.agents import agent_on, repository_manager, returning
+from ..support.agents import agent_on, repository_manager, returning, snapshot_manager
 
 SECRET = "sk-live-4471-swordfish"
 TARGETS = ("strands", "claude", "codex", "opencode")
-
-
-def snapshot_manager(session_id, pond, **options):
-    return SnapshotSessionManager(session_id, storage=PondStorage(pond, **options))
 
 
 MANAGERS = (PondSessionManager, repository_manager, snapshot_manager)

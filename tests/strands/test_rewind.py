@@ -21,15 +21,11 @@ from strands_pond import (
 )
 from strands_pond.testing import Call, ScriptedModel
 
-from ..support.agents import agent_on, chat, repository_manager, returning, texts
+from ..support.agents import agent_on, chat, repository_manager, returning, snapshot_manager, texts
 from .test_context import archived, shrinking
 from .test_team_history import chain, member, swarm
 
 TURNS = ["herons?", "trees", "otters?", "holts", "voles?", "banks"]
-
-
-def snapshot_manager(session_id, pond):
-    return SnapshotSessionManager(session_id, storage=PondStorage(pond))
 
 
 @pytest.fixture(params=[PondSessionManager, repository_manager, snapshot_manager])

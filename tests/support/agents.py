@@ -1,9 +1,9 @@
 """Real Strands agents with a scripted model."""
 
 from strands import Agent, tool
-from strands.session import RepositorySessionManager
+from strands.session import RepositorySessionManager, SnapshotSessionManager
 
-from strands_pond import PondRepository, PondSessionManager
+from strands_pond import PondRepository, PondSessionManager, PondStorage
 from strands_pond.testing import ScriptedModel
 
 
@@ -13,6 +13,10 @@ def repository_manager(session_id, pond, **options):
 
 def agent_on(manager, *steps, **options):
     return Agent(ScriptedModel(*steps), session_manager=manager, callback_handler=None, **options)
+
+
+def snapshot_manager(session_id, pond, **options):
+    return SnapshotSessionManager(session_id, storage=PondStorage(pond, **options))
 
 
 def chat(pond, session_id, *turns, **options):

@@ -5,12 +5,13 @@ import sys
 
 import click
 
+from ..operations.redacting.calls import REPLACEMENT
 from ..operations.reports import RedactReport
 from .context import Context, complete, json_option, suggest_ids
 from .output import counted, one_line, print_json, progress, say
 
 _replacement_option = click.option(
-    "--replacement", default="[redacted]", show_default=True, help="What takes its place."
+    "--replacement", default=REPLACEMENT, show_default=True, help="What takes its place."
 )
 
 

@@ -42,6 +42,10 @@ def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
     return codec.decode(record.body) if record else default
 
 
+def last_entry(view: View | None, stream: str) -> Record | None:
+    return view.get(stream, end - 1) if view and (end := view.end(stream)) else None
+
+
 def all_entries(view: View) -> list[Record]:
     """Every entry in the session's order: each stream by position, and the streams merged by `seq`."""
     return list(backwards(view))[::-1]

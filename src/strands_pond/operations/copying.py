@@ -259,11 +259,7 @@ class _Copy:
             return
         with self._target.read(there.key) as target:
             ledger = Ledger.of(view)
-            if (
-                target is None
-                or target.head.format != view.head.format
-                or ledger.edits.keys() <= Ledger.of(target).edits.keys()
-            ):
+            if target is None or target.head.format != view.head.format or Ledger.of(target).covers(ledger):
                 return
             message_ids = [
                 entry.message_id

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .. import clients
 from ..clients.conversion.note import is_note
+from ..clients.conversion.turns import input_of
 from ..clients.shared.rewriting import DISTINCTIVE
 from ..log import INHERITED, MAIN, Head, Key, Record, View, all_entries, codec, value_of
 from ..model import Message, Part
@@ -134,6 +135,5 @@ def _by_content(entries: Entries, message_ids: list[str]) -> dict[tuple[str, Has
 
 def _content(part: Part) -> tuple[str, Hashable]:
     if part.type == "tool_call":
-        params = part.params if isinstance(part.params, dict) else {"input": part.params} if part.params else {}
-        return part.type, codec.fingerprint(codec.portable(params))
+        return part.type, codec.fingerprint(input_of(part))
     return part.type, part.data or codec.well_formed(part.text)

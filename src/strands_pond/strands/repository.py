@@ -171,7 +171,7 @@ class PondRepository(Adapter, SessionRepository):
 
     def _new_writer(self, cursor: Cursor, loaded: SessionAgent | None = None) -> AgentWriter:
         meter = Meter()
-        writer = AgentWriter(cursor, cursor.stream, meter, loaded)
+        writer = AgentWriter(cursor, meter, loaded)
         self._writers.set((cursor.key.session_id, cursor.stream), writer)
         if (caller := calling_manager().get("agent")) is not None:
             attach(caller, cursor, meter, self._lease, cursor.flush)

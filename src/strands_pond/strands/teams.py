@@ -16,7 +16,7 @@ from ..clients.shared.fields import Json, as_object, obj, objects
 from ..clients.strands import agent, interrupts, slots, snapshots, teams
 from ..clients.strands.messages import extends
 from ..errors import ConflictError
-from ..log import MAIN, Key, Record, View, codec
+from ..log import MAIN, Key, Record, View, codec, last_entry
 from ..log.limits import check_id
 from ..operations.writer import Writer
 from . import nodes
@@ -128,7 +128,7 @@ class Team:
 
         def build(view: View | None) -> Sequence[Record]:
             stream = teams.node_stream(view, self._id, path)
-            if earlier and extends(message, earlier) and (last := teams.last_entry(view, stream)):
+            if earlier and extends(message, earlier) and (last := last_entry(view, stream)):
                 grown = slots.entry_in(last)._replace(message=message)
                 return [] if last.is_replacement else [grown.record(stream, last.position, last.marks)]
             return [teams.prompt(view, self._id, stream, entry) if is_prompt else teams.appended(view, stream, entry)]

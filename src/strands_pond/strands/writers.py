@@ -49,9 +49,9 @@ class WritersByCaller:
 class AgentWriter:
     """One agent, as one caller writes it."""
 
-    def __init__(self, cursor: Cursor, agent_id: str, meter: Meter, loaded: SessionAgent | None = None) -> None:
+    def __init__(self, cursor: Cursor, meter: Meter, loaded: SessionAgent | None = None) -> None:
         self._cursor = cursor
-        self._id = agent_id
+        self._id = cursor.stream
         self._meter = meter
         self._is_managed = bool(calling_manager())
         self._saved = _bodies(loaded) if loaded else (b"", b"")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ...log import MAIN, REPEAT, Record, View, codec, stream_forwards
+from ...log import MAIN, REPEAT, Record, View, codec, last_entry, stream_forwards
 from ..shared import lines
 from ..shared.fields import text
 from ..shared.tally import Tally
@@ -38,7 +38,7 @@ class RolloutTally(Tally):
 
 def unmarked_repeats(view: View) -> list[Record]:
     """The repeats that were stored as if they were new, marked."""
-    last = view.get(MAIN, max(view.end(MAIN) - 1, 0))
+    last = last_entry(view, MAIN)
     if last is None or not _differs(view, line_in(last)):
         return []
     nothing, seen = _Seen(), _Seen()
@@ -48,7 +48,7 @@ def unmarked_repeats(view: View) -> list[Record]:
 
 def _differs(view: View, line: Line) -> bool:
     """Whether the store has another version than the one that this line is from."""
-    ends = filter(None, (view.get(MAIN, position) for position in (0, max(view.end(MAIN) - 1, 0))))
+    ends = filter(None, (view.get(MAIN, 0), last_entry(view, MAIN)))
     return any((line_in(record).ordinal is None) != (line.ordinal is None) for record in ends)
 
 

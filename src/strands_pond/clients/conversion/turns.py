@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -37,6 +38,12 @@ def has_content(messages: list[Message]) -> bool:
     """Whether there is anything to carry on from."""
     parts = (part for message in messages if message.role != "system" for part in message.parts if not part.injected)
     return any(part.type == "tool_call" or part.data or (part.type == "text" and part.text.strip()) for part in parts)
+
+
+def input_of(call: Part) -> Any:
+    """A call's input as every API takes it: an object, in plain JSON."""
+    params = call.params
+    return codec.portable(params if isinstance(params, dict) else {"input": params} if params else {})
 
 
 class _Mender:
@@ -94,12 +101,9 @@ class _Mender:
         while call_id in self._ids or not _CALL_ID.fullmatch(call_id):
             call_id = codec.digest(call_id, str(len(self._ids)))[:9]
         self._ids.add(call_id)
-        params = call.params if isinstance(call.params, dict) else {"input": call.params} if call.params else {}
         name = _UNSAFE.sub("_", call.name)[:_LONGEST_NAME] or "tool"
         turn = self._open("assistant", message)
-        turn.parts.append(
-            Part("tool_call", call_id=call_id, name=name, params=codec.portable(params), origin=message.id)
-        )
+        turn.parts.append(Part("tool_call", call_id=call_id, name=name, params=input_of(call), origin=message.id))
         result = Part("tool_result", NO_RESULT, call_id=call_id, name=name, is_failure=True)
         self._due.append(result)
         self._awaited[call.call_id].append(result)

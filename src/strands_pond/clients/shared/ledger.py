@@ -55,6 +55,10 @@ class Ledger(Struct):
         self.edits.update(other.edits)
         self.identities |= other.identities
 
+    def covers(self, other: "Ledger") -> bool:
+        """Whether it has an edit for each string that the other has one for."""
+        return other.edits.keys() <= self.edits.keys()
+
     def leaves_out(self, other: "Ledger") -> bool:
         """Whether the other has cut something from a string, and this one has cut something else from it."""
         pairs = ((self.edits[name], other.edits[name]) for name in self.edits.keys() & other.edits.keys())

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ...errors import ConflictError
-from ...log import INJECTED, REMOVED, REWOUND, Info, Record, View, clock, codec, value_of
+from ...log import INJECTED, REMOVED, REWOUND, Info, Record, View, clock, codec, last_entry, value_of
 from ...log.limits import MAX_POSITION
 from ..shared.fields import Json, count, obj
 from . import slots, snapshots
@@ -186,7 +186,7 @@ def gap_records(view: View, agent_id: str, position: int) -> list[Record]:
 
 def with_tokens(stream: str, tokens: list[Json], view: View) -> list[Record]:
     """The stream's last entry, with a note of these tokens. Noting them again changes nothing."""
-    last = view.get(stream, view.end(stream) - 1) if view.end(stream) else None
+    last = last_entry(view, stream)
     if last is None:
         return []
     entry = slots.entry_in(last)
@@ -210,7 +210,7 @@ def copies_of(view: View, agent_id: str, positions: list[int], like: Json) -> di
 def redactions(view: View, agent_id: str, positions: list[int], replacement: Json) -> list[Record]:
     """Records that supersede these entries, and every other copy of the same message."""
     originals = copies_of(view, agent_id, positions, replacement)
-    now = clock.to_datetime(clock.now()).isoformat()
+    now = slots.now()
     records = []
     for position, original in originals.items():
         marks = original.redaction_marks

@@ -54,7 +54,7 @@ class Entry(NamedTuple):
     def now(cls, message: Any, notes: Json) -> "Entry":
         """A new entry. A message that cannot be stored is refused here, before any write of it is queued."""
         codec.encode(checked(message), "message")
-        at = _now()
+        at = now()
         return cls(message, at, at, notes)
 
     def record(self, stream: str, position: int, marks: int = 0) -> Record:
@@ -77,7 +77,7 @@ def entry(
     marks: int = 0,
     notes: Json | None = None,
 ) -> Record:
-    at = at or _now()
+    at = at or now()
     return Record(stream, position, _encoded(checked(message), at, updated_at or at, notes), marks)
 
 
@@ -87,7 +87,7 @@ def superseding(old: Record, message: Any, marks: int, updated_at: str = "") -> 
     return entry(old.stream, old.position, message, earlier.created_at, updated_at, marks, earlier.notes)
 
 
-def _now() -> str:
+def now() -> str:
     return clock.to_datetime(clock.now()).isoformat()
 
 

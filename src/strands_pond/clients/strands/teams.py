@@ -6,7 +6,7 @@ A node's prompt is made from the task, so the two have the same `task_id` in the
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...log import MAIN, Record, View, codec, stream_backwards, stream_forwards, value_of
+from ...log import MAIN, Record, View, codec, last_entry, stream_backwards, stream_forwards, value_of
 from ..shared.fields import Json, as_object, obj, objects, text
 from . import agent, interrupts, slots
 
@@ -19,10 +19,6 @@ def node_stream(view: View | None, team_id: str, path: str) -> str:
     """A node's stream is its path, unless that belongs to the team itself or to an agent of the session."""
     is_taken = path == team_id or (view and view.get(path, slots.INTERNALS))
     return f"{team_id}/{path}" if is_taken else path
-
-
-def last_entry(view: View | None, stream: str) -> Record | None:
-    return view.get(stream, view.end(stream) - 1) if view and view.end(stream) else None
 
 
 def appended(view: View | None, stream: str, entry: slots.Entry, marks: int = 0) -> Record:

@@ -1,6 +1,5 @@
 """One session as Markdown, HTML or JSON Lines. Each is written a message at a time, and stored text stays text."""
 
-import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,7 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from ...clients.shared.fields import IMAGE_TYPES
+from ...clients.shared.fields import IMAGE_TYPES, to_base64
 from ...log import View, codec
 from ...model import Message, Part, Session
 from ..reading import messages_of
@@ -127,7 +126,7 @@ def _is_image(part: Part) -> bool:
 def _data_url(part: Part) -> str:
     """Any other type could be a page with a script in it."""
     media_type = part.media_type if _is_image(part) else "application/octet-stream"
-    return f"data:{media_type};base64,{base64.b64encode(part.data or b'').decode()}"
+    return f"data:{media_type};base64,{to_base64(part)}"
 
 
 def _indented(value: object) -> str:

@@ -32,7 +32,7 @@ def finish(scope: Scope, steps: list[Step]) -> None:
 def take_on(other: Ledger, view: View | None) -> Change | None:
     """A plan that adds another session's edits to this one's ledger."""
     ledger = Ledger.of(view)
-    if view is None or other.edits.keys() <= ledger.edits.keys():
+    if view is None or ledger.covers(other):
         return None
     ledger.join(other)
     return Change([ledger.record()], view.head.info.but(redacted=True), view.head.updated_at)

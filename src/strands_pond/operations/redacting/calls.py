@@ -99,7 +99,7 @@ def catch_up(scope: Scope, key: Key, source: Key, seen: Ledger) -> None:
     """Give a new session the redactions that its source has had since its ledger was this."""
     with scope.store.read(source) as view:
         ledger = Ledger.of(view)
-    if ledger.edits.keys() <= seen.edits.keys():
+    if seen.covers(ledger):
         return
     copy, original = Entries.read(scope.store, key), Entries.read(scope.store, source)
     if copy and original and copy.head.info.parent == source:

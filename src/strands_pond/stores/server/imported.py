@@ -71,16 +71,17 @@ def _head(key: Key, row: Row) -> Head:
     created_at, updated_at = (clock.parse(row.get(name, row["created_at"])) for name in ("created_at", "updated_at"))
     assert created_at is not None and updated_at is not None
     source = row["source_agent"]
+    client = clients.of(source)
+    layout = client.on_server
     info = Info(
         source,
         clock.to_micros(created_at),
-        format=None if clients.of(source).on_server.keeps_raw_records else Canonical.source,
+        format=None if layout.keeps_raw_records else Canonical.source,
         cwd=row["project"],
         # It is read afresh each time, so no import need describe it again.
-        revision=clients.of(source).revision,
+        revision=client.revision,
         first_prompt=FirstPrompt("", " ".join(row["prompt"].split())) if row.get("prompt") else None,
     )
-    layout = clients.of(source).on_server
     info = layout.with_family(info, {p: json.loads(row.get(_FAMILY_COLUMNS[p], "null")) for p in layout.family_fields})
     if parent_id := row.get("parent_session_id") or info.origin:
         info = info.but(parent=Key(key.project, parent_id))

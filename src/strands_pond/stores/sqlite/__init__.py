@@ -1,1 +1,1 @@
-"""The embedded store: logs and their index in one SQLite file."""
+"""The embedded store: logs in a SQLite file, and their index in another."""
