@@ -116,8 +116,8 @@ class Documents(Protocol):
     def tokens_among(self, numbers: range) -> Iterable[str]:
         """The tokens in use whose numbers are in this range."""
 
-    def turns(self, docs: Sequence[int]) -> Iterable[Turn]:
-        """Those of the documents that pass the filters, in the same order."""
+    def turns(self, docs: Sequence[int], any_role: bool = False) -> Iterable[Turn]:
+        """Those of the documents that pass the filters, or all but that of the role, in the same order."""
 
     def said_on(self, days: Iterable[int], limit: int) -> Iterable[Turn]:
         """The latest documents of these days that pass the filters."""

@@ -67,14 +67,6 @@ class SqliteDocuments:
         self._stages = ", ".join({f"{shelf.stage:d}" for shelf in self._shelves})
         self._segments = {segment.id: segment for shelf in self._shelves for segment in segments.on_shelf(index, shelf)}
         self._segment_ids = as_json(self._segments)
-        wanted = {
-            f"log {AMONG}": search.session_id and as_json(self._logs),
-            "role = ?": search.role,
-            "at >= ?": search.since,
-            "at < ?": search.until,
-        }
-        self._filters = "".join(f" AND +{condition}" for condition, value in wanted.items() if value is not None)
-        self._params: list[Any] = [value for value in wanted.values() if value is not None]
 
     def totals(self) -> Totals:
         sessions = self._execute(f"SELECT count(*) FROM progress WHERE size > 0 AND {self._shelves[0].condition}").get
@@ -114,16 +106,18 @@ class SqliteDocuments:
         )
         return [token_from(number) for (number,) in rows]
 
-    def turns(self, docs: Sequence[int]) -> list[Turn]:
-        query = f"SELECT {_TURN} FROM json_each(?) CROSS JOIN docs ON doc = value{self._filters}"
-        return self._of_the_source(self._execute(query, (as_json(docs), *self._params)))
+    def turns(self, docs: Sequence[int], any_role: bool = False) -> list[Turn]:
+        filters, params = self._filters(any_role)
+        query = f"SELECT {_TURN} FROM json_each(?) CROSS JOIN docs ON doc = value{filters}"
+        return self._of_the_source(self._execute(query, (as_json(docs), *params)))
 
     def said_on(self, days: Iterable[int], limit: int) -> list[Turn]:
         shelves = " OR ".join(f"({shelf.condition})" for shelf in self._shelves)
+        filters, params = self._filters(any_role=False)
         rows = self._execute(
             f"SELECT {_TURN} FROM docs WHERE log IN (SELECT log FROM progress WHERE size > 0 AND ({shelves})) "
-            f"AND +stage IN ({self._stages}) AND at / {DAY} {AMONG}{self._filters} AND doc > 0",
-            (as_json(days), *self._params),
+            f"AND +stage IN ({self._stages}) AND at / {DAY} {AMONG}{filters} AND doc > 0",
+            (as_json(days), *params),
         )
         return sorted(self._of_the_source(rows), reverse=True)[:limit]
 
@@ -159,6 +153,16 @@ class SqliteDocuments:
             if not found:
                 break
         return [(self._segments[segment], places) for segment, places in found.items()]
+
+    def _filters(self, any_role: bool) -> tuple[str, list[Any]]:
+        conditions = {
+            f"log {AMONG}": self._search.session_id and as_json(self._logs),
+            "role = ?": None if any_role else self._search.role,
+            "at >= ?": self._search.since,
+            "at < ?": self._search.until,
+        }
+        wanted = {condition: value for condition, value in conditions.items() if value is not None}
+        return "".join(f" AND +{condition}" for condition in wanted), list(wanted.values())
 
     def _of_the_source(self, rows: Iterable[Any]) -> list[Turn]:
         turns = list(map(Turn._make, rows))
