@@ -14,6 +14,15 @@ PondError
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
+
+in_command = ContextVar("in_command", default=False)
+"""Whether whoever reads an error typed a command, and so has flags where a program has arguments."""
+
+
+def worded(for_python: str, for_command: str) -> str:
+    """The part of a message that names an argument, in the terms of its reader."""
+    return for_command if in_command.get() else for_python
 
 
 class PondError(Exception):
@@ -32,7 +41,8 @@ class AmbiguousError(InvalidInputError):
         """Each session is given as its project and its id."""
         shown = [f"{session_id!r} in project {project!r}" for project, session_id in sorted(sessions)[:10]]
         more = f" and {len(sessions) - len(shown)} more" if len(sessions) > len(shown) else ""
-        return cls(f"{asked!r} could be {', '.join(shown)}{more}. Give the whole id and its project.")
+        project = worded("project", "--project")
+        return cls(f"{asked!r} could be {', '.join(shown)}{more}. Give the whole id and its {project}.")
 
 
 class NotFoundError(PondError):

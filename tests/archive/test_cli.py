@@ -1,14 +1,16 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from strands_pond import Pond, PondSessionManager
+from strands_pond import AmbiguousError, Pond, PondSessionManager
 from strands_pond.cli import main
 from strands_pond.clients.shared.projects import project_key
 from strands_pond.testing import Call
@@ -69,8 +71,94 @@ def test_tool_calls_are_folded(cli, pond):
         tools=[returning([{"text": "first\nsecond\nthird"}])],
     )("Go")
 
-    assert '  → fetch {"n":1}\n  ← first (+2 lines)\n' in cli("show", "tools").stdout
+    assert '  → fetch {"n":1}\n  ← first (+2 lines) · default:2\n' in cli("show", "tools").stdout
     assert "third" in cli("show", "tools", "--full").stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--full"]])
+def test_every_message_shows_its_id(cli, pond, options):
+    calls = [Call("fetch", {"n": 1}), Call("fetch", {"n": 2})]
+    agent_on(PondSessionManager("tools", pond), *calls, tools=[returning([{"text": "newt"}])])("Go")
+
+    shown = re.findall(r"· (default:\d+)$", cli("show", "tools", *options).stdout, re.MULTILINE)
+    assert shown == [message.id for message in pond.history("tools")] and len(shown) == 6
+
+
+def test_show_opens_around_a_message_and_reads_on(cli, pond):
+    store_lines(pond, {"long": [f"line {number}" for number in range(60)]})
+    middle = pond.history("long")[30].id
+
+    def numbers(*options):
+        return [int(number) for number in re.findall(r"\nline (\d+)", cli("show", "long", *options).stdout)]
+
+    assert numbers("--around", middle) == list(range(20, 40))
+    assert numbers("--around", middle, "-n", 3) == [29, 30, 31]
+    assert numbers("--after", middle, "-n", 2) == [31, 32]
+
+
+def test_url_and_project_work_after_the_command(cli, pond):
+    result = CliRunner().invoke(main, ["sessions", "--url", pond.url, "--project", "ann", "--json"])
+    assert [session["id"] for session in json.loads(result.stdout)] == ["abc-1"]
+    assert "Erased 1 session" in cli("erase", "--all", "--yes", "--project", "bob").stdout
+
+
+def test_since_takes_an_age_or_a_date(cli, pond):
+    cli("import", Path(__file__).parents[2] / "examples" / "codex_rollout.jsonl")
+
+    def found(*arguments):
+        return len(json.loads(cli(*arguments, "--json").stdout))
+
+    assert [found("sessions", "--since", since) for since in ("7d", "2026-05-01", "0s")] == [2, 3, 0]
+    assert [found("search", "ducks", bound, "7d") > 0 for bound in ("--since", "--until")] == [False, True]
+
+
+def test_usage_adds_up_tokens_and_dollars(cli, pond):
+    rows = json.loads(cli("usage", "--by", "project,source", "--since", "1d", "--json").stdout)
+    assert rows == pond.usage(["project", "source"]) and [row["project"] for row in rows] == ["ann", "bob"]
+
+    result = cli("usage", "--by", "project")
+    header, *_, total = (line.split() for line in result.stdout.splitlines())
+    assert header[:3] == ["PROJECT", "INPUT", "OUTPUT"] and header[-1] == "COST"
+    assert total[:2] == ["Total", f"{sum(row['input_tokens'] for row in rows):,}"]
+    assert total[-1] == "?" and "price is not known" in result.stderr
+
+
+def test_export_writes_one_session_or_all(cli, tmp_path):
+    assert cli("export", "abc", tmp_path / "chat.md").exit_code == cli("export", tmp_path / "all.zip").exit_code == 0
+    assert "By the reeds." in (tmp_path / "chat.md").read_text() and zipfile.is_zipfile(tmp_path / "all.zip")
+    assert cli("export", "abc", tmp_path / "chat.pdf").exit_code == 1
+
+
+def test_resume_takes_the_last_session(cli, pond):
+    chat(pond, "abc-1", "Another heron?", "ok", project="cat")
+
+    def resumed(*options):
+        result = cli("resume", "--last", "--to", "codex", "--json", *options)
+        return Path(json.loads(result.stdout)["paths"][0]).read_text()
+
+    assert "Another heron?" in resumed() and "And the otter?" in resumed("--project", "bob")
+    assert "And the otter?" in resumed("--source", "strands", "--project", "bob")
+
+
+def test_errors_name_flags_and_only_in_a_command(cli, pond):
+    chat(pond, "abc-1", "Another heron?", "ok", project="cat")
+
+    assert "its --project" in cli("show", "abc-1").stderr
+    assert "--project confines" in cli("--project", "bob", "resume", "abd", "--to", "strands", "--into", "x").stderr
+    with pytest.raises(AmbiguousError, match="its project"):
+        pond.session("abc-1")
+
+
+@pytest.mark.parametrize(
+    "arguments", [["show", "tools"], ["show", "tools", "--full"], ["search", "newt"], ["sessions"]]
+)
+def test_a_terminal_with_few_characters_loses_none(pond, arguments):
+    agent_on(PondSessionManager("tools", pond), Call("fetch", {}), tools=[returning([{"text": "ok"}])])("newt é 鷺")
+    environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([*COMMAND, "--url", pond.url, *arguments], env=environment, capture_output=True, check=True)
+
+    shown = done.stdout.decode("cp1252")
+    assert r"newt é \u9dfa" in shown and ("-> fetch" in shown) == ("show" in arguments)
 
 
 def test_erase_asks_first_and_wants_the_whole_id(cli, pond):
@@ -193,6 +281,10 @@ def test_every_command_and_option_is_documented():
         ["serch", "x"],
         ["--nope"],
         ["resume", "abc"],
+        ["resume", "abc", "--last", "--to", "codex"],
+        ["show", "abc", "--around", "default:0", "--before", "default:1"],
+        ["sessions", "--since", "999999w"],
+        ["--project", "ann", "erase", "--all", "--yes", "--project", "bob"],
         ["erase", "--older-than", "6m", "--yes"],
         ["--project", "ann", "erase", "--all", "--cascade", "--yes"],
     ],

@@ -3,19 +3,13 @@
 import click
 
 from . import moving, reading, redacting, upkeep
-from .context import Context, Group
+from .context import Group
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option(
-    "--url", help="A file, s3://bucket/prefix or http://host:port.  [default: $STRANDS_POND_URL, else your own]"
-)
-@click.option("--project", help="Work in one project only. '.' is this folder's coding sessions.")
 @click.version_option(package_name="strands-pond", prog_name="strands-pond")
-@click.pass_context
-def main(context: click.Context, url: str | None, project: str | None) -> None:
+def main() -> None:
     """Keep, search, resume and erase the sessions of AI agents."""
-    context.obj = Context(url, project)
 
 
 @main.command()
@@ -31,8 +25,10 @@ for command in (
     reading.show,
     reading.search,
     reading.sql,
+    reading.usage,
     moving.import_,
     moving.resume,
+    moving.export,
     moving.copy,
     redacting.redact,
     redacting.scrub,

@@ -1,77 +1,107 @@
 """A conversation, and search hits, as people read them."""
 
+import textwrap
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
-
-from rich.text import Text
 
 from ..log import codec
 from ..model import Hit, Message, Part, Session
-from .output import console, counted, local_time, one_line, text, whereabouts
+from .output import Screen, counted, cut, local_time, one_line, printable, whereabouts
 
 _ROLE_STYLES = {"user": "bold cyan", "assistant": "bold green"}
 _FOLDED_WIDTH = 100
+_INDENT = "    "
 
 
 def print_chat(session: Session, messages: list[Message], unfold: bool) -> None:
-    out = console()
-    width = min(out.width, _FOLDED_WIDTH)
-    out.print(text(one_line(session.title or session.id), "bold"), no_wrap=True, overflow="ellipsis")
-    lines = [text(whereabouts(session.id, session.source, session.project), "dim")]
+    screen = Screen()
+    lines = _heading(screen, session.title, session.id, session.source, session.project)
     speaker = None
     for message in messages:
         # A tool's result stays under the turn that called it.
-        if message.role != "tool" and (message.role, message.stream) != speaker:
+        is_new_turn = message.role != "tool" and (message.role, message.stream) != speaker
+        if is_new_turn:
             speaker = (message.role, message.stream)
-            lines += [Text(), _byline(message.role, message.created_at, message.id)]
-        lines += [line for part in message.parts if (line := _part(part, unfold, width)) is not None]
-    for line in lines:
-        out.print(line, soft_wrap=not out.is_terminal)
+            lines += ["", _byline(screen, message.role, message.created_at, message.id)]
+        lines += _message(screen, message, unfold, "" if is_new_turn else one_line(f"· {message.id}"))
+    screen.print(lines)
 
 
-def _byline(role: str, at: datetime | None, message_id: str) -> Text:
-    details = text(one_line(f"{local_time(at)} · {message_id}"), "dim")
-    return Text.assemble((role, _ROLE_STYLES.get(role, "bold")), "  ", details)
+def _heading(screen: Screen, title: str | None, session_id: str, source: str, project: str) -> list[str]:
+    return [
+        screen.styled(cut(one_line(title or session_id), screen.width), "bold"),
+        screen.styled(whereabouts(session_id, source, project), "dim"),
+    ]
 
 
-def _part(part: Part, unfold: bool, width: int) -> Text | None:
-    if part.type == "text" and not part.injected:
-        return text(part.text.replace("\r\n", "\n"))
-    if part.type == "file":
-        return text(one_line(f"[{part.media_type or 'file'} {part.name}".strip() + "]"), "dim")
+def _byline(screen: Screen, role: str, at: datetime | None, message_id: str) -> str:
+    details = one_line(f"{local_time(at)} · {message_id}")
+    return f"{screen.styled(role, _ROLE_STYLES.get(role, 'bold'))}  {screen.styled(details, 'dim')}"
+
+
+def _message(screen: Screen, message: Message, unfold: bool, tag: str) -> Iterator[str]:
+    """The tag, which has the id, ends the first line if that is folded. Otherwise it has a line of its own."""
+    parts = [part for part in message.parts if unfold or not (part.injected or part.type == "reasoning")]
+    if tag and (unfold or not parts or parts[0].type in ("text", "file")):
+        yield screen.styled(tag, "dim")
+        tag = ""
+    for part in parts:
+        if part.type == "text" and not part.injected:
+            yield _wrapped(screen, printable(part.text.replace("\r\n", "\n")), screen.width)
+        elif part.type == "file":
+            yield screen.styled(one_line(f"[{part.media_type or 'file'} {part.name}".strip() + "]"), "dim")
+        else:
+            label, body, style = _aside(part)
+            whole = screen.styled(f"  {label} {printable(body)}", style) if unfold else None
+            yield whole or _folded(screen, label, body, style, tag)
+        tag = ""
+
+
+def _aside(part: Part) -> tuple[str, str, str]:
+    """The label, body and style of a part that no one said."""
     if part.type == "tool_call":
-        return _folded(f"→ {part.name}", codec.to_json(part.params), "yellow", unfold, width)
+        return one_line(f"→ {part.name}"), codec.to_json(part.params), "yellow"
     if part.type == "tool_result":
-        return _folded("✗" if part.is_failure else "←", part.text, "red" if part.is_failure else "dim", unfold, width)
-    return (
-        _folded("injected:" if part.injected else "thinking:", part.text, "dim italic", True, width) if unfold else None
-    )
+        return ("✗", part.text, "red") if part.is_failure else ("←", part.text, "dim")
+    return "injected:" if part.injected else "thinking:", part.text, "dim italic"
 
 
-def _folded(label: str, body: str, style: str, unfold: bool, width: int) -> Text:
-    if unfold:
-        return text(f"  {one_line(label)} {body}", style)
+def _folded(screen: Screen, label: str, body: str, style: str, tag: str) -> str:
+    width = min(screen.width, _FOLDED_WIDTH)
     first, *rest = body.strip().splitlines() or [""]
-    more = f" (+{counted(len(rest), 'line')})" if rest else ""
-    line = text(f"  {one_line(label)} {one_line(first[: 2 * width])}", style)
-    line.truncate(max(width - len(more), 20), overflow="ellipsis")
-    return line.append(more, "dim")
+    notes = (f" (+{counted(len(rest), 'line')})" if rest else "") + (tag and f" {tag}")
+    line = cut(f"  {label} {one_line(first[: 2 * width])}", max(width - len(notes), 20))
+    return screen.styled(line, style) + screen.styled(notes, "dim")
+
+
+def _wrapped(screen: Screen, text: str, width: int) -> str:
+    """A terminal would break a long line in the middle of a word."""
+    if not screen.is_terminal:
+        return text
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(line) if len(line) > width else line for line in text.split("\n"))
 
 
 def print_hits(hits: list[Hit]) -> None:
-    out = console()
+    screen, lines = Screen(), []
     by_session = defaultdict(list)
     for hit in hits:
         by_session[hit.project, hit.session_id].append(hit)
-    for number, (first, *others) in enumerate(by_session.values()):
-        if number:
-            out.print()
-        out.print(text(one_line(first.title or first.session_id), "bold"), no_wrap=True, overflow="ellipsis")
-        out.print(text(whereabouts(first.session_id, first.source, first.project), "dim"), soft_wrap=True)
+    for first, *others in by_session.values():
+        lines += ["", *_heading(screen, first.title, first.session_id, first.source, first.project)]
         for hit in (first, *others):
-            snippet = text(hit.snippet)
-            for start, stop in hit.highlights:
-                snippet.stylize("bold yellow", start, stop)
-            out.print(Text("  ") + _byline(hit.role, hit.created_at, hit.message_id))
-            for line in snippet.wrap(out, max(out.width - 4, 10)):
-                out.print(Text("    ") + line, soft_wrap=True)
+            snippet = _wrapped(screen, _highlighted(screen, hit), max(screen.width - len(_INDENT), 10))
+            lines += [
+                "  " + _byline(screen, hit.role, hit.created_at, hit.message_id),
+                textwrap.indent(snippet, _INDENT),
+            ]
+    screen.print(lines[1:])
+
+
+def _highlighted(screen: Screen, hit: Hit) -> str:
+    snippet, pieces, done = printable(hit.snippet), [], 0
+    for start, stop in hit.highlights:
+        pieces += [snippet[done:start], screen.styled(snippet[max(start, done) : stop], "bold yellow")]
+        done = stop
+    return "".join([*pieces, snippet[done:]])

@@ -12,16 +12,40 @@ from click.shell_completion import CompletionItem
 
 from .. import clients
 from ..clients.shared.projects import project_key
-from ..errors import AmbiguousError, NotFoundError, PondError
+from ..errors import AmbiguousError, NotFoundError, PondError, in_command
 from ..pond import Pond
-from .output import one_line
+from .output import escape_what_stdout_lacks, one_line
 
 CLIENT_NAMES = ", ".join(client.name for client in clients.CLIENTS)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+source_option = click.option("--source", help=f"One of {', '.join(client.source for client in clients.CLIENTS)}.")
+
+_STORE_OPTIONS = {
+    "--url": "A file, or a postgresql://, s3:// or http:// URL.  [default: $STRANDS_POND_URL, else your own]",
+    "--project": "Work in one project only. '.' is this folder's coding sessions.",
+}
 
 
 class Group(click.Group):
+    """Its commands take --url and --project, before their name or after it."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params[:0] = _store_options()
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.params += _store_options()
+        super().add_command(cmd, name)
+
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        escape_what_stdout_lacks()
+        token = in_command.set(True)
+        try:
+            return super().main(*arguments, **settings)
+        finally:
+            in_command.reset(token)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # With no arguments, click raises its help page as an error.
         with _errors_on_one_line() if args else nullcontext():
@@ -30,6 +54,24 @@ class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _errors_on_one_line():
             return super().invoke(ctx)
+
+
+def _store_options() -> list[click.Parameter]:
+    return [
+        click.Option([name], multiple=True, expose_value=False, callback=_remember, help=text)
+        for name, text in _STORE_OPTIONS.items()
+    ]
+
+
+def _remember(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> None:
+    chosen, name = context.ensure_object(Context), str(option.name)
+    for value in values:
+        # To let the last one win would be to erase in a project that the same command line also rules out.
+        if getattr(chosen, name) not in (None, value):
+            raise click.UsageError(f"--{name} is given twice, with different values.")
+        if not value:
+            raise click.UsageError(f"--{name} is empty.")
+        setattr(chosen, name, value)
 
 
 @contextmanager
@@ -47,8 +89,8 @@ def _errors_on_one_line() -> Iterator[None]:
 
 @dataclass
 class Context:
-    url: str | None
-    project: str | None
+    url: str | None = None
+    project: str | None = None
 
     def open(self, create: bool = False) -> Pond:
         pond = click.get_current_context().with_resource(Pond(self.url, create=create))
@@ -75,7 +117,7 @@ def complete(pond: Pond, typed: str) -> tuple[str, str]:
 
 
 def suggest_ids(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
-    options = Context(**{name: context.find_root().params.get(name) for name in ("url", "project")})
+    options = context.ensure_object(Context)
     try:
         with Pond(options.url, create=False) as pond:
             found = options.confine(pond).sessions(limit=50, prefix=typed or None)

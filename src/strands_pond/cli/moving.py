@@ -5,10 +5,10 @@ import os
 import click
 
 from .. import clients
-from ..errors import NotFoundError
+from ..errors import AmbiguousError, NotFoundError
 from ..operations.reports import ImportReport, Resumed
 from ..pond import Pond
-from .context import CLIENT_NAMES, Context, complete, json_option, suggest_ids
+from .context import CLIENT_NAMES, Context, complete, json_option, source_option, suggest_ids
 from .output import counted, one_line, print_json, printable, progress, say
 
 
@@ -46,7 +46,9 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("session", shell_complete=suggest_ids)
+@click.argument("session", required=False, shell_complete=suggest_ids)
+@click.option("--last", is_flag=True, help="The latest session, instead of an id.")
+@source_option
 @click.option("--to", required=True, type=click.Choice(list(clients.targets())), help="The client to carry on in.")
 @click.option(
     "--cwd", type=click.Path(file_okay=False), help="Where it will run.  [default: the session's folder, or this one]"
@@ -60,7 +62,9 @@ def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
 @click.pass_obj
 def resume(
     context: Context,
-    session: str,
+    session: str | None,
+    last: bool,
+    source: str | None,
     to: str,
     cwd: str | None,
     before: str | None,
@@ -71,9 +75,17 @@ def resume(
     as_json: bool,
 ) -> None:
     """Carry a session on in any client. It never overwrites."""
+    if last == (session is not None) or (source and not last):
+        raise click.UsageError("Give a session's id, or else --last. --source goes with --last.")
     pond = context.open()
-    _, session_id = complete(pond, session)
-    if cwd is None and not os.path.isdir(pond.session(session_id).cwd or ""):
+    project, session_id = _latest(pond, source) if session is None else complete(pond, session)
+    try:
+        found = pond.session(session_id)
+    except AmbiguousError:
+        # Only then is it confined, which also keeps the new session in that project.
+        pond = pond.project(project)
+        found = pond.session(session_id)
+    if cwd is None and not os.path.isdir(found.cwd or ""):
         cwd = os.getcwd()
     resumed = pond.resume(
         session_id,
@@ -91,6 +103,12 @@ def resume(
     return click.echo(printable(describe(resumed, to)))
 
 
+def _latest(pond: Pond, source: str | None) -> tuple[str, str]:
+    if not (found := pond.sessions(source, limit=1)):
+        raise NotFoundError("There is no session to resume. See `strands-pond sessions`.")
+    return found[0].project, found[0].id
+
+
 def _by_kind(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
 
@@ -101,6 +119,24 @@ def describe(resumed: Resumed, to: str) -> str:
     if resumed.omitted:
         lines.append(one_line(f"Left out: {_by_kind(resumed.omitted)}."))
     return "\n".join([*lines, *(f"File: {path}" for path in resumed.paths), "Next:", f"  {resumed.next}"])
+
+
+@click.command()
+@click.argument("session", nargs=-1, metavar="[SESSION]", shell_complete=suggest_ids)
+@click.argument("file", type=click.Path(dir_okay=False, readable=False))
+@json_option
+@click.pass_obj
+def export(context: Context, session: tuple[str, ...], file: str, as_json: bool) -> None:
+    """Write a session to a .md, .html or .jsonl FILE. With no session, write all of them to a .zip."""
+    if len(session) > 1:
+        raise click.UsageError("Give one session and one file, or only a .zip file.")
+    pond, session_id = context.open(), None
+    if session:
+        project, session_id = complete(pond, session[0])
+        pond = pond.project(project)
+    with progress("Exporting"):
+        path = pond.export(file, session_id)
+    return print_json({"path": path}) if as_json else click.echo(one_line(f"Wrote {path}."))
 
 
 @click.command()

@@ -1,25 +1,27 @@
-"""Printing. Stored text is only ever given to Rich as `Text`, with its control characters made visible."""
+"""Printing. Stored text is shown with its control characters made visible, so it cannot drive the terminal."""
 
+import codecs
 import dataclasses
+import io
+import os
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ..log import codec
 
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.text import Text
-
 # Terminal controls, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 _WIDTH_IN_A_PIPE = 1_000_000
+_OUR_SYMBOLS = {"→": "->", "←": "<-", "✗": "x", "·": "-", "…": "~"}
 
 
 def printable(text: str) -> str:
@@ -31,16 +33,46 @@ def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def text(content: str, style: str = "") -> "Text":
-    from rich.text import Text
+class Screen:
+    """Standard output. Rich would take ten times as long to lay a long chat out, so lines are plain strings."""
 
-    return Text(printable(content), style)
+    def __init__(self) -> None:
+        self.is_terminal = sys.stdout.isatty()
+        self.width = shutil.get_terminal_size().columns if self.is_terminal else _WIDTH_IN_A_PIPE
+        self._has_colour = self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def styled(self, text: str, style: str) -> str:
+        """The text must be printable already."""
+        return _painter(style)(text) if self._has_colour and style else text
+
+    def print(self, lines: Iterable[str]) -> None:
+        click.echo("\n".join(lines), color=True)
 
 
-def console() -> "Console":
-    from rich.console import Console
+@cache
+def _painter(style: str) -> Callable[[str], str]:
+    from rich.style import Style
 
-    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
+    return Style.parse(style).render
+
+
+def escape_what_stdout_lacks() -> None:
+    """A terminal such as Windows' cp1252 has few characters. The others must not end the command, or be lost."""
+    codecs.register_error(__name__, _escaped)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=__name__)
+
+
+def _escaped(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end].translate(str.maketrans(_OUR_SYMBOLS))
+    return lacking.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def cut(line: str, width: int) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    return set_cell_size(line, width - 1) + "…" if cell_len(line) > width else line
 
 
 def say(message: str) -> None:

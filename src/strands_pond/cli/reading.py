@@ -1,35 +1,35 @@
 """The commands that only read. None of them creates a store."""
 
-from datetime import date, datetime
+from datetime import date
 from typing import get_args
 
 import click
 
-from .. import clients
 from ..model import Role
 from ..search.index import Mode
-from .context import CLIENT_NAMES, Context, complete, json_option, suggest_ids
+from .context import CLIENT_NAMES, Context, complete, json_option, source_option, suggest_ids
 from .output import print_json, progress, say
+from .times import since_option, until_option
 
-_source_option = click.option("--source", help=f"One of {', '.join(client.source for client in clients.CLIENTS)}.")
-
-
-def _day(value: str) -> date:
-    try:
-        return date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value.replace("Z", "+00:00"))
-    except ValueError:
-        raise ValueError(f"{value!r} is not a date such as 2027-01-31, or a time such as 2027-01-31T09:00Z.") from None
+_AROUND = 20
 
 
 @click.command()
-@_source_option
+@source_option
 @click.option("-n", "--limit", type=click.IntRange(0), help="How many. 0 is all.  [default: 30, or all with --json]")
 @click.option("--before", metavar="ID", shell_complete=suggest_ids, help="Only those older than this one.")
+@since_option
 @click.option("--subagents", is_flag=True, help="List subagents' sessions too.")
 @json_option
 @click.pass_obj
 def sessions(
-    context: Context, source: str | None, limit: int | None, before: str | None, subagents: bool, as_json: bool
+    context: Context,
+    source: str | None,
+    limit: int | None,
+    before: str | None,
+    since: date | None,
+    subagents: bool,
+    as_json: bool,
 ) -> None:
     """List sessions, newest first."""
     pond = context.open()
@@ -38,12 +38,12 @@ def sessions(
     if before is not None:
         project, session_id = complete(pond, before)
         cursor = pond.project(project).session(session_id)
-    found = pond.sessions(source, limit and limit + 1, cursor, subagents=subagents)
+    found = pond.sessions(source, limit and limit + 1, cursor, since=since, subagents=subagents)
     shown = found[:limit]
     if as_json:
         return print_json(shown)
-    if not shown and (source or before or context.project):
-        return say("No sessions match. Try without --project, --source and --before.")
+    if not shown and (source or before or since or context.project):
+        return say("No sessions match. Try without --project, --source, --since and --before.")
     if not shown:
         return say(f"No sessions. `strands-pond import` brings in those of {CLIENT_NAMES}.")
     from .tables import print_sessions
@@ -54,17 +54,33 @@ def sessions(
 
 @click.command()
 @click.argument("session", shell_complete=suggest_ids)
-@click.option("-n", "--limit", type=click.IntRange(1), help="Only the last so many messages.")
-@click.option("--before", metavar="MESSAGE", help="Only the messages before this one.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(1), help=f"How many messages.  [default: all, or {_AROUND} with --around]"
+)
+@click.option("--before", metavar="MESSAGE", help="The messages before this one.")
+@click.option("--after", metavar="MESSAGE", help="The messages after this one.")
+@click.option("--around", metavar="MESSAGE", help="The messages on both sides of this one, such as a search's hit.")
 @click.option("--full", is_flag=True, help="Unfold tool calls, and show reasoning and injected text.")
 @json_option
 @click.pass_obj
-def show(context: Context, session: str, limit: int | None, before: str | None, full: bool, as_json: bool) -> None:
+def show(
+    context: Context,
+    session: str,
+    limit: int | None,
+    before: str | None,
+    after: str | None,
+    around: str | None,
+    full: bool,
+    as_json: bool,
+) -> None:
     """Read a session. The start of its id is enough."""
+    if around is not None and (before, after) != (None, None):
+        raise click.UsageError("Give --around by itself, with neither --before nor --after.")
+    limit = limit or (None if around is None else _AROUND)
     pond = context.open()
     project, session_id = complete(pond, session)
     pond = pond.project(project)
-    messages = pond.history(session_id, limit, before, injected=full)
+    messages = pond.history(session_id, limit, before, after=after, around=around, injected=full)
     if as_json:
         return print_json(messages)
     from .chat import print_chat
@@ -77,10 +93,10 @@ def show(context: Context, session: str, limit: int | None, before: str | None, 
 @click.option("-n", "--limit", type=click.IntRange(1), default=10, show_default=True, help="How many hits.")
 @click.option("--mode", type=click.Choice(get_args(Mode)), default="keyword", show_default=True)
 @click.option("--session", metavar="ID", shell_complete=suggest_ids, help="Only in this session.")
-@_source_option
+@source_option
 @click.option("--role", type=click.Choice(["user", "assistant", "tool"]))
-@click.option("--since", type=_day, metavar="DATE", help="From this day on, in UTC.")
-@click.option("--until", type=_day, metavar="DATE", help="Up to and including this day.")
+@since_option
+@until_option
 @click.option("--tools", is_flag=True, help="Search tool calls and results too.")
 @json_option
 @click.pass_obj
@@ -144,3 +160,30 @@ def sql(context: Context, query: str, params: tuple[str, ...], timeout: float, a
     from .tables import print_rows
 
     return print_rows(rows)
+
+
+@click.command()
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="KEYS",
+    help="Any of day, model, project, source and session, with commas between.  [default: day,model]",
+)
+@since_option
+@until_option
+@json_option
+@click.pass_obj
+def usage(context: Context, by: tuple[str, ...], since: date | None, until: date | None, as_json: bool) -> None:
+    """Add up tokens and dollars. Days are in UTC."""
+    pond = context.open()
+    with progress("Adding up"):
+        rows = pond.usage([key.strip() for keys in by or ["day,model"] for key in keys.split(",")], since, until)
+    if as_json:
+        return print_json(rows)
+    if not rows:
+        return say("No tokens were counted" + (". Try without --since and --until." if since or until else "."))
+    from .tables import print_usage
+
+    print_usage(rows)
+    is_priced = all(row["cost_usd"] is not None for row in rows)
+    return None if is_priced else say("A ? has tokens of a model whose price is not known. --by model shows which.")

@@ -1,14 +1,12 @@
 """Rows, as a table where the terminal has room for one, and otherwise one under another."""
 
-import sys
 from collections.abc import Container, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
-from rich.text import Text
+from rich.cells import cell_len
 
 from ..model import Session
-from .output import console, local_time, one_line
+from .output import Screen, cut, local_time, one_line
 
 _NARROWEST_CUT = 24
 _WIDEST_PADDING = 200
@@ -21,73 +19,85 @@ def print_sessions(sessions: Sequence[Session]) -> None:
     rows = [[s.id, local_time(s.updated_at), s.source, s.project, s.title or ""] for s in sessions]
     cells = [["ID", "UPDATED", "SOURCE", "PROJECT", "TITLE"], *([one_line(cell) for cell in row] for row in rows)]
     # An id is never cut: `erase` needs all of it.
-    if widths := _widths(cells, whole={0}):
-        return _print_table(cells, widths, styles=("cyan", "dim", "", "dim", ""))
-    width = console().width
+    screen = Screen()
+    if widths := _widths(screen, cells, whole={0}):
+        return _print_table(screen, cells, widths, styles=("cyan", "dim", "", "dim", ""))
     lines = []
     for session_id, updated, source, project, title in cells[1:]:
-        heading = _fitted(title or "(no title)", max(width - len(updated + _GAP), 1))
-        details = f"{_GAP}{source} · {project}"
-        room = max(width - cell_len(session_id) - len(_GAP), _NARROWEST_CUT)
+        heading = cut(title or "(no title)", max(screen.width - len(updated + _GAP), 1))
+        details = cut(f"{_GAP}{source} · {project}", max(screen.width - cell_len(_GAP + session_id), _NARROWEST_CUT))
         lines += [
-            Text.assemble((updated, "dim"), _GAP, (heading.rstrip(), "bold")),
-            Text.assemble(_GAP, (session_id, "cyan"), (_fitted(details, room).rstrip(), "dim")),
+            screen.styled(updated, "dim") + _GAP + screen.styled(heading, "bold"),
+            _GAP + screen.styled(session_id, "cyan") + screen.styled(details, "dim"),
         ]
-    return _print(lines)
+    return screen.print(lines)
 
 
 def print_rows(rows: Sequence[dict[str, Any]]) -> None:
     names = list(rows[0])
     cells = [[one_line(_shown(value)) for value in row] for row in (names, *(row.values() for row in rows))]
     numbers = {i for i, name in enumerate(names) if all(isinstance(row[name], int | float | None) for row in rows)}
-    if widths := _widths(cells, whole=numbers):
-        return _print_table(cells, widths, to_the_right=numbers)
+    _print_cells(cells, numbers)
+
+
+def print_usage(rows: Sequence[dict[str, Any]]) -> None:
+    *counts, _ = amounts = [name for name in rows[0] if name.endswith(("_tokens", "_usd"))]
+    keys = [name for name in rows[0] if name not in amounts]
+
+    def sums(labels: list[str], group: Sequence[dict[str, Any]]) -> list[str]:
+        costs = [row["cost_usd"] for row in group if row["cost_usd"] is not None]
+        cost = f"${sum(costs):,.2f}{'+' if len(costs) < len(group) else ''}" if costs else "?"
+        return [*labels, *(f"{sum(row[name] for row in group):,}" for name in counts), cost]
+
+    cells = [[name.rpartition("_")[0].replace("_", " ").upper() or name.upper() for name in keys + amounts]]
+    cells += [sums([one_line(_shown(row[key])) for key in keys], [row]) for row in rows]
+    if len(rows) > 1:
+        cells.append(sums(["Total", *[""] * (len(keys) - 1)], rows))
+    _print_cells(cells, range(len(keys), len(cells[0])))
+
+
+def _print_cells(cells: _Cells, numbers: Container[int]) -> None:
+    screen = Screen()
+    if widths := _widths(screen, cells, whole=numbers):
+        return _print_table(screen, cells, widths, to_the_right=numbers)
     indent = min(max(map(cell_len, cells[0])), _NARROWEST_CUT)
     lines = []
     for row in cells[1:]:
         for name, cell in zip(cells[0], row, strict=True):
-            lines.append(Text.assemble((_fitted(name, indent), "bold"), cell and _GAP + cell))
-        lines.append(Text())
-    return _print(lines[:-1])
+            lines.append(screen.styled(_fitted(name, indent), "bold") + (cell and _GAP + cell))
+        lines.append("")
+    return screen.print(lines[:-1])
 
 
 def _shown(value: object) -> str:
     return "" if value is None else f"x'{value.hex()}'" if isinstance(value, bytes) else str(value)
 
 
-def _widths(cells: _Cells, whole: Container[int]) -> list[int] | None:
+def _widths(screen: Screen, cells: _Cells, whole: Container[int]) -> list[int] | None:
     """Each column's width, the widest giving way first. None if they would be too narrow to read."""
-    out = console()
     natural = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    if not sys.stdout.isatty() or len(natural) == 1:
+    if not screen.is_terminal or len(natural) == 1:
         return natural
-    for most in range(out.width, _NARROWEST_CUT - 1, -1):
+    for most in range(screen.width, _NARROWEST_CUT - 1, -1):
         widths = [width if index in whole else min(width, most) for index, width in enumerate(natural)]
-        if sum(widths) + len(_GAP) * (len(widths) - 1) <= out.width:
+        if sum(widths) + len(_GAP) * (len(widths) - 1) <= screen.width:
             return widths
     return None
 
 
 def _print_table(
-    cells: _Cells, widths: list[int], styles: Sequence[str] = (), to_the_right: Container[int] = ()
+    screen: Screen, cells: _Cells, widths: list[int], styles: Sequence[str] = (), to_the_right: Container[int] = ()
 ) -> None:
     lines = []
     for number, row in enumerate(cells):
-        line = Text()
+        line = []
         for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
             shown = " " * (width - cell_len(cell)) + cell if index in to_the_right else _fitted(cell, width)
-            line.append(_GAP if index else "")
-            line.append(shown, "bold" if number == 0 else styles[index] if styles else "")
-        line.rstrip()
-        lines.append(line)
-    _print(lines)
+            style = "bold" if number == 0 else styles[index] if styles else ""
+            line.append(screen.styled(shown if index < len(row) - 1 else shown.rstrip(), style))
+        lines.append(_GAP.join(line).rstrip())
+    screen.print(lines)
 
 
 def _fitted(cell: str, width: int) -> str:
-    if (length := cell_len(cell)) > width:
-        return set_cell_size(cell, width - 1) + "…"
-    return cell + " " * (min(width, _WIDEST_PADDING) - length)
-
-
-def _print(lines: list[Text]) -> None:
-    console().print(Text("\n").join(lines), soft_wrap=True)
+    return cut(cell, width) + " " * (min(width, _WIDEST_PADDING) - cell_len(cell))

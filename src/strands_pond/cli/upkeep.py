@@ -1,6 +1,5 @@
 """The commands that erase and check."""
 
-import re
 from datetime import timedelta
 from functools import partial
 
@@ -10,23 +9,16 @@ from ..errors import NotFoundError
 from ..operations.reports import EraseReport
 from .context import Context, json_option, suggest_ids
 from .output import counted, one_line, print_json, progress, say, whereabouts
+from .times import age
 
-_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _NAMED_IN_A_QUESTION = 20
 _TITLE_SHOWN = 60
-
-
-def _age(value: str) -> timedelta:
-    # There is no "m": someone who meant six months would lose all but six minutes.
-    if not (match := re.fullmatch(rf"(\d{{1,6}})({'|'.join(_UNITS)})", value)):
-        raise ValueError(f"{value!r} is not an age such as 2w, 90d, 12h or 30min.")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
 @click.command()
 @click.argument("session", required=False, shell_complete=suggest_ids)
 @click.option("--all", "everything", is_flag=True, help="Everything in the --project.")
-@click.option("--older-than", type=_age, metavar="AGE", help="Every session idle for longer than this, such as 90d.")
+@click.option("--older-than", type=age, metavar="AGE", help="Every session idle for longer than this, such as 90d.")
 @click.option("--cascade", is_flag=True, help="Also sessions that were made from it and continued.")
 @click.option(
     "--allow-reuse/--no-reuse", default=None, help="Let the id be used again.  [default: only with --older-than]"
@@ -53,7 +45,7 @@ def erase(
         raise click.UsageError("--cascade is for one session, not for --all or --older-than.")
     pond = context.open()
     if everything and older_than is None and context.project is None:
-        raise click.ClickException("That would erase every project. Put --project NAME first, or add --older-than.")
+        raise click.ClickException("That would erase every project. Add --project NAME, or --older-than.")
     if session is None:
         run = partial(pond.erase_all, older_than, allow_reuse=allow_reuse)
     else:

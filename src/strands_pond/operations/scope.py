@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..errors import AmbiguousError, InvalidInputError, NotFoundError
+from ..errors import AmbiguousError, InvalidInputError, NotFoundError, worded
 from ..log import Key
 from ..log.limits import check_id
 from ..stores.base import Store
@@ -23,7 +23,8 @@ class Scope:
     def narrowed(self, project: str) -> "Scope":
         check_id(project, "project")
         if self.project not in (None, project):
-            raise InvalidInputError(f"This handle is confined to project {self.project!r}, not {project!r}.")
+            confined = worded("This handle is confined to project", "--project confines this command to")
+            raise InvalidInputError(f"{confined} {self.project!r}, not {project!r}.")
         return Scope(self.writer, project)
 
     def key(self, session_id: str) -> Key:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ...errors import InvalidInputError
+from ...errors import InvalidInputError, worded
 from ...log import MAIN, Record, View, all_entries, clock, codec
 from ...model import Message, Part, Usage
 from ..base import Client
@@ -101,7 +101,9 @@ def _stream(view: View, agent_id: str | None) -> str:
     if agent_id is None and len(agents) <= 1:
         return agents[0] if agents else slots.DEFAULT_AGENT
     if (agent_id or slots.DEFAULT_AGENT) not in agents:
-        raise InvalidInputError(f"Name one of the session's agents: {', '.join(map(repr, agents))}.")
+        raise InvalidInputError(
+            f"Name one of the session's agents in {worded('agent_id', '--agent')}: {', '.join(map(repr, agents))}."
+        )
     return agent_id or slots.DEFAULT_AGENT
 
 

@@ -14,7 +14,7 @@ from ... import clients
 from ...clients.conversion.note import is_note
 from ...clients.shared.ledger import Ledger
 from ...clients.shared.rewriting import Editor, Rewriter
-from ...errors import DamagedError, InvalidInputError
+from ...errors import DamagedError, InvalidInputError, worded
 from ...log import LOOSE, Head, Key, Record, View, existing, find_message
 from ...model import Part
 from ...stores.base import Listing
@@ -189,7 +189,7 @@ class _Run:
         for child, origin in trace.foreign_origins.items():
             self.problems.append(
                 f"Session {child.session_id!r} inherited it from {origin.session_id!r} in project {origin.project!r}, "
-                "which this handle may not change. Redact it there too."
+                f"which {worded('this handle may not change', '--project rules out')}. Redact it there too."
             )
         if steps and not self._dry_run:
             applying.apply(self._scope, steps)
