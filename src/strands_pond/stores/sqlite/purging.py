@@ -56,6 +56,10 @@ class Purger:
         """An order is `claimed` inside `claiming`: others then leave that work to this process, while it lives."""
         claim = (os.getpid(), time.time()) if claimed else (None, None)
         connection.execute("INSERT INTO purges VALUES (NULL, ?, ?, ?)", (log, *claim))
+        # A draft that was to take this log's place has a copy of its text.
+        for (draft,) in list(connection.execute("DELETE FROM drafts WHERE replaces = ? RETURNING log", (log,))):
+            changes.before_deleting(connection)
+            self.order(connection, draft, claimed)
         self.is_due = True
         if not claimed:
             self._try_at = self._try_at or 0.0
@@ -118,7 +122,8 @@ class Purger:
 
     def _give_up_abandoned(self) -> None:
         with self._database.reading() as connection:
-            drafts = [log for log, *claim in connection.execute("SELECT * FROM drafts") if not _holds(*claim)]
+            rows = connection.execute("SELECT log, process, claimed_at FROM drafts")
+            drafts = [log for log, *claim in rows if not _holds(*claim)]
         for draft in drafts:
             self.give_up(draft)
 

@@ -1,6 +1,7 @@
 """Reading heads and records from their tables."""
 
 import heapq
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -12,7 +13,7 @@ from ... import clients
 from ...errors import DamagedError
 from ...log import Head, Info, Key, Record, stream_forwards
 from ...log.codec import to_bytes, to_text
-from ...log.limits import MAX_POSITION
+from ...log.limits import MAX_POSITION, MIB
 from ...model import Message
 
 HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
@@ -21,6 +22,8 @@ RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, rec
 # SQLite sorts every integer before every blob, so this tells entries from values.
 IS_ENTRY = "slot < x''"
 AFTER_ANY_TEXT = b"\xff"
+ROW_COST = 1000
+"""A row takes about as long to read or write as this many bytes."""
 
 checksum_of = xxh3_64_digest
 _recent_info = lru_cache(64)(Info.decode)
@@ -133,15 +136,12 @@ class SqliteView:
         return 0 if last is None else last + 1
 
     def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
-        rows = self._select(
-            "slot, body, marks, seq, checksum", stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop
-        )
         # A restore is mostly this loop, so a sound record is made here, and `record_from` only reports damage.
         return [
             Record(stream, slot, body, marks, seq)
             if type(body) is bytes and checksum_of(body) == checksum
             else record_from(self.head, to_bytes(stream), slot, body, marks, seq, checksum)
-            for slot, body, marks, seq, checksum in rows
+            for slot, body, marks, seq, checksum in self._entry_rows(stream, start, stop)
         ]
 
     def names(self, stream: str, prefix: str = "") -> list[str]:
@@ -153,8 +153,47 @@ class SqliteView:
         row = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot)).get
         return record_from(self.head, *row) if row else None
 
+    def size_of(self, record: Record) -> int:
+        """The size of what is stored in its slot."""
+        return self._select("length(body)", record.stream, "slot = ?", slot_column(record.slot)).get or 0
+
+    def _entry_rows(self, stream: str, start: int, stop: int) -> Iterable[Any]:
+        columns = "slot, body, marks, seq, checksum"
+        rows: Iterable[Any] = self._select(columns, stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop)
+        return rows
+
     def _select(self, columns: str, stream: str, condition: str, *params: Any) -> Any:
         return self.connection.execute(
             f"SELECT {columns} FROM records WHERE log = ? AND stream = ? AND {condition}",
             (self.log, to_bytes(stream), *params),
         )
+
+
+class ReadTooMuchError(Exception):
+    pass
+
+
+class LockedView(SqliteView):
+    """What a plan sees while it holds the write lock. It stops one that would keep other writers waiting."""
+
+    _allowance = 4 * MIB
+
+    def get(self, stream: str, slot: int | str) -> Record | None:
+        record = super().get(stream, slot)
+        self._spend(len(record.body) if record else 0)
+        return record
+
+    def _entry_rows(self, stream: str, start: int, stop: int) -> Iterator[Any]:
+        rows: Any = super()._entry_rows(stream, start, stop)
+        try:
+            for row in rows:
+                self._spend(len(row[1]) if isinstance(row[1], bytes) else 0)
+                yield row
+        finally:
+            rows.close(force=True)
+
+    def _spend(self, size: int) -> None:
+        # The first record is always allowed: however large it is, reading it twice would spare no one much.
+        if self._allowance < 0:
+            raise ReadTooMuchError
+        self._allowance -= size + ROW_COST

@@ -66,6 +66,8 @@ MIGRATIONS = {
         ALTER TABLE purges ADD COLUMN claimed_at REAL;
         CREATE TABLE drafts (log INTEGER PRIMARY KEY, process INTEGER NOT NULL, claimed_at REAL NOT NULL);
     """,
+    # The log that a draft is to take the place of.
+    "replacing": "ALTER TABLE drafts ADD COLUMN replaces INTEGER",
 }
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
@@ -13,7 +13,7 @@ from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
-from . import changes, space, writing
+from . import changes, drafts, space, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
@@ -21,6 +21,8 @@ from .rows import (
     AFTER_ANY_TEXT,
     HEAD_COLUMNS,
     RECORD_COLUMNS,
+    LockedView,
+    ReadTooMuchError,
     Sessions,
     SqliteView,
     head_from,
@@ -29,6 +31,14 @@ from .rows import (
 from .schema import TICK_BITS
 
 _Result = TypeVar("_Result")
+
+_TRIES_WITHOUT_LOCK = 3
+
+
+class _TooLong(NamedTuple):
+    """A write that was not made, since it would have held the lock for too long."""
+
+    planned: tuple[SqliteView | None, Change] | None = None
 
 
 class SqliteStore(Erasing):
@@ -49,8 +59,8 @@ class SqliteStore(Erasing):
     def write(self, key: Key, plan: Plan) -> Head | None:
         with self.database.writing() as connection:
             outcome = self._write(connection, key, plan)
-        if isinstance(outcome, Change):
-            outcome = self._create_large(key, plan, outcome)
+        if isinstance(outcome, _TooLong):
+            outcome = self._write_aside(key, plan, outcome)
         self._purger.try_now()
         return outcome
 
@@ -61,13 +71,13 @@ class SqliteStore(Erasing):
             with self.database.writing() as connection:
                 for key, plan in writes[len(outcomes) :]:
                     outcome = _or_erased(self._write, connection, key, plan)
-                    if isinstance(outcome, Change):
+                    if isinstance(outcome, _TooLong):
                         break
                     outcomes.append(outcome)
                     if self.database.has_written_enough():
                         break
-            if isinstance(outcome, Change):
-                outcomes.append(_or_erased(self._create_large, key, plan, outcome))
+            if isinstance(outcome, _TooLong):
+                outcomes.append(_or_erased(self._write_aside, key, plan, outcome))
             if len(outcomes) < len(writes):
                 self.database.give_way()
         self._purger.try_now()
@@ -233,34 +243,48 @@ class SqliteStore(Erasing):
             new.discard(key)
         return planned
 
-    def _write(self, connection: apsw.Connection, key: Key, plan: Plan, at_once: bool = False) -> Head | Change | None:
-        """The change that would create a large session is returned and not applied, unless `at_once`."""
-        view = SqliteView.find(connection, key)
+    def _write(self, connection: apsw.Connection, key: Key, plan: Plan) -> Head | _TooLong | None:
+        view = LockedView.find(connection, key)
+        try:
+            change = plan(view)
+        except ReadTooMuchError:
+            return _TooLong()
+        if change and drafts.is_large(view, change):
+            return _TooLong((view, change))
+        return self._apply(connection, key, view, change)
+
+    def _write_aside(self, key: Key, plan: Plan, too_long: _TooLong) -> Head | None:
+        """Plan without the lock, and write in steps. A session that keeps changing meanwhile gets one transaction."""
+        planned, is_large = too_long.planned, True
+        for _ in range(0 if self.database.in_write() else _TRIES_WITHOUT_LOCK):
+            if planned is None:
+                with self.database.reading() as connection:
+                    view = SqliteView.find(connection, key)
+                    if (change := plan(view)) is None:
+                        return view.head if view else None
+                    planned, is_large = (view, change), drafts.is_large(view, change)
+            (view, change), planned = planned, None
+            if is_large:
+                if head := drafts.write(self.database, self._purger, key, view, change):
+                    return head
+                continue
+            with self.database.writing() as connection:
+                if drafts.is_unchanged(SqliteView.find(connection, key), view):
+                    return self._apply(connection, key, view, change)
+        with self.database.writing() as connection:
+            view = SqliteView.find(connection, key)
+            return self._apply(connection, key, view, plan(view))
+
+    def _apply(
+        self, connection: apsw.Connection, key: Key, view: SqliteView | None, change: Change | None
+    ) -> Head | None:
         before = view.head if view else None
-        change = plan(view)
         if change is None:
             return before
-        if view is None and not at_once and writing.is_large(change):
-            return change
         head = change.applied_to(key, before)
         log = writing.apply(connection, view, head, change)
         if change.purge:
             self._purger.order(connection, log)
-        return head
-
-    def _create_large(self, key: Key, plan: Plan, change: Change) -> Head | None:
-        head: Head | Change | None = None
-        with self.database.writing() as connection:
-            draft = writing.start_draft(connection)
-        try:
-            head = writing.create_from_draft(self.database, draft, key, change)
-        finally:
-            if head is None:
-                self._purger.give_up(draft)
-        if head is None:
-            with self.database.writing() as connection:
-                head = self._write(connection, key, plan, at_once=True)
-        assert not isinstance(head, Change)
         return head
 
     def _drop(self, connection: apsw.Connection, view: SqliteView, claimed: bool) -> None:

@@ -1,0 +1,106 @@
+"""A write to a file that would hold the lock for long is planned without it, and made in steps."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from strands_pond import ErasedError
+from strands_pond.log import Key
+from strands_pond.stores.sqlite import drafts, purging, rows
+
+from ..support.agents import chat, texts
+from ..support.bulk import conversation, store_lines
+
+LINES = [f"swordfish {number}" for number in range(20)]
+
+
+@pytest.fixture
+def in_steps(sqlite_store, monkeypatch):
+    """Gives a pond whose drafts take a record at a time, and which calls the function after each."""
+    monkeypatch.setattr(drafts, "_LARGE_CREATION", 10_000)
+    monkeypatch.setattr(drafts, "_LARGE_CHANGE", 10_000)
+
+    def open_with(between):
+        pond, steps = sqlite_store.open(fsync=False), iter(range(1, 10_000))
+        monkeypatch.setattr(pond._scope.store.database, "has_written_enough", lambda: True)
+        monkeypatch.setattr(pond._scope.store.database, "give_way", lambda **_: between(next(steps)))
+        return pond
+
+    return open_with
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "written", "erased", "killed"])
+@pytest.mark.parametrize("before", [[], ["heron", "egret"]], ids=["new", "existing"])
+def test_a_large_change_appears_whole(sqlite_store, in_steps, monkeypatch, before, meanwhile):
+    other, seen = sqlite_store.open(fsync=False), []
+    store_lines(other, {"chat": before} if before else {})
+
+    def between(step):
+        if step <= 5:
+            seen.append(([texts(other.history(s.id)) for s in other.sessions()], other.search("swordfish")))
+        if step == 5 and meanwhile in ("written", "erased"):
+            store_lines(other, {"chat": ["first"]})
+        if step == 5 and meanwhile == "erased":
+            other.erase("chat")
+            assert b"heron" not in sqlite_store.raw()
+        if step == 5 and meanwhile == "killed":
+            monkeypatch.setattr(purging, "_CLAIM_SECONDS", -1)
+            sqlite_store.open()
+            monkeypatch.setattr(purging, "_CLAIM_SECONDS", 600)
+            assert b"swordfish" not in sqlite_store.raw()
+
+    with pytest.raises(ErasedError) if meanwhile == "erased" else nullcontext():
+        store_lines(in_steps(between), {"chat": LINES})
+
+    assert seen == [([before] if before else [], [])] * 5
+    if meanwhile == "erased":
+        assert b"swordfish" not in sqlite_store.raw()
+    else:
+        assert texts(other.history("chat")) == before + ["first"] * (meanwhile == "written") + LINES
+        assert len(other.search("swordfish", 100)) == 20 and len(other.search("heron")) == len(before) // 2
+        assert other.status(check=True).problems == [] and other.status().messages == len(other.history("chat"))
+
+
+def test_a_redaction_reaches_the_draft_that_had_copied_its_text(sqlite_store, in_steps):
+    other = sqlite_store.open(fsync=False)
+    store_lines(other, {"chat": ["my key is halibut", "ok"]})
+
+    def between(step):
+        if step == 5:
+            other.scrub("halibut")
+            assert b"halibut" not in sqlite_store.raw()
+
+    store_lines(in_steps(between), {"chat": LINES})
+    assert texts(other.history("chat")) == ["my key is [redacted]", "ok", *LINES]
+
+
+def test_a_large_rewind_keeps_every_id_and_the_chat_goes_on(in_steps):
+    steps = []
+    pond = in_steps(steps.append)
+    chat(pond, "chat", *LINES)
+    before = pond.history("chat")
+
+    assert texts(pond.rewind("chat", before[2])) == LINES[2:] and len(steps) > 20
+    assert [message.id for message in pond.history("chat", rewound=True)] == [message.id for message in before]
+    chat(pond, "chat", "Again", "ok")
+    assert texts(pond.history("chat")) == [*LINES[:2], "Again", "ok"]
+
+
+@pytest.mark.parametrize("interruptions", [0, 1, 10])
+def test_a_plan_that_reads_much_leaves_the_lock_free(sqlite_store, monkeypatch, interruptions):
+    monkeypatch.setattr(rows.LockedView, "_allowance", 5000)
+    pond, other, held_lock = sqlite_store.open(fsync=False), sqlite_store.open(fsync=False), []
+    store_lines(pond, {"chat": LINES})
+
+    def plan(view):
+        count = len(view.entries("default"))
+        held_lock.append(pond._scope.store.database.in_write())
+        if len(held_lock) <= interruptions and not held_lock[-1]:
+            store_lines(other, {"chat": ["meanwhile"]})
+        return conversation([f"after {count}"])(view)
+
+    pond._scope.writer.write(Key("default", "chat"), plan)
+
+    others = min(interruptions, 3)
+    assert held_lock == [False] * others + [interruptions > others]
+    assert texts(pond.history("chat")) == [*LINES, *["meanwhile"] * others, f"after {20 + others}"]
