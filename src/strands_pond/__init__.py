@@ -16,7 +16,7 @@ from .errors import (
     UnavailableError,
     UnsupportedError,
 )
-from .model import Hit, Interrupt, Message, Part, Session, Usage
+from .model import Hit, Interrupt, Message, Part, Project, Session, Usage
 from .operations.reports import CopyReport, EraseReport, ImportReport, RedactReport, Resumed
 from .pond import Pond
 from .stores.base import Status
@@ -49,6 +49,7 @@ __all__ = [
     "PondRepository",
     "PondSessionManager",
     "PondStorage",
+    "Project",
     "RedactReport",
     "Resumed",
     "Session",

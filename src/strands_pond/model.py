@@ -110,6 +110,8 @@ class Message(Result, Struct):
     """Taken back by `rewind`."""
     annotations: dict[str, Any] = {}
     """What `annotate` has noted on it."""
+    subagent: bool = False
+    """Part of a subagent's work inside this session. Its `stream` says which."""
 
     @classmethod
     def _derived(cls) -> tuple[str, ...]:
@@ -166,6 +168,15 @@ class Session(Result, Struct, frozen=True):
     """Whether a coding client began it, and nothing was said. Such sessions are listed last."""
     interrupts: list[Interrupt] = []
     """What it is waiting for."""
+
+
+class Project(Result, Struct, frozen=True):
+    name: str
+    cwd: str | None
+    """The folder that it is named for, if it is."""
+    sessions: int
+    """How many it has, less subagents."""
+    updated_at: datetime
 
 
 class Hit(Result, Struct, frozen=True):

@@ -42,7 +42,8 @@ def test_no_operation_store_or_command_names_a_client():
     folders = {type(client).__module__.rpartition(".")[2] for client in clients.CLIENTS}
     names = {*clients.targets(), *(name for client in clients.CLIENTS for name in (client.source, client.name))}
     neutral = [SOURCE / "pond.py"]
-    for part in ("cli", "operations", "search", "stores", "log", "clients/shared", "clients/conversion"):
+    front_ends = ("cli", "mcp", "web", "rendering")
+    for part in (*front_ends, "operations", "search", "stores", "log", "clients/shared", "clients/conversion"):
         # The demo is a program that uses the package, as a user's would.
         neutral += [path for path in (SOURCE / part).rglob("*.py") if path.name != "demo.py"]
 
