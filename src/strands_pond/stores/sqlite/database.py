@@ -15,6 +15,7 @@ from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableEr
 from ...system import forks
 from ...system.files import make_private_folder
 from . import schema
+from .checkpoints import Checkpointer
 from .failures import LOCK_WAIT_SECONDS, Explained, explain
 
 _IDLE_READERS = 8
@@ -53,6 +54,7 @@ class Database(forks.Watcher):
         self._readers_lock = threading.Condition()
         self._idle: list[apsw.Connection] = []
         self._lent = 0
+        self._checkpointer = Checkpointer(self._copy_wal)
         self._began = self._others_wrote_at = 0.0
         self._last_seen: tuple[int, int] | None = None
         self._thread = self._changes_of_thread = 0
@@ -139,6 +141,7 @@ class Database(forks.Watcher):
 
     def empty_wal(self, wait: float) -> bool:
         """Move every page from the write-ahead log into the file, and cut the log to nothing, if readers allow."""
+        self._checkpointer.wait()
         deadline, tries = time.monotonic() + wait, 0
         # Cutting it holds writers up, so that is tried once all is copied, and otherwise only now and then.
         while not ((self._copy_wal() or tries % 20 == 0) and self._try_cutting_wal()):
@@ -155,7 +158,12 @@ class Database(forks.Watcher):
         return not self.path.exists() or self.path.stat().st_ino != self._inode
 
     def release(self) -> None:
-        with self._write_lock, self._readers_lock:
+        with self._write_lock:
+            self._checkpointer.wait()
+            self._close_connections()
+
+    def _close_connections(self) -> None:
+        with self._readers_lock:
             for connection in filter(None, [*self._idle, self._writer]):
                 connection.close(force=True)
             self._idle, self._writer = [], None
@@ -222,7 +230,7 @@ class Database(forks.Watcher):
         # On for every write: a page that was split or freed earlier would otherwise keep its copy of the text.
         connection.pragma("secure_delete", "on")
         connection.pragma("temp_store", "memory")
-        connection.pragma("wal_autocheckpoint", 2000)
+        connection.set_wal_hook(self._checkpointer.after_commit)
         connection.pragma("journal_size_limit", 20_000_000)
         return connection
 
@@ -287,7 +295,7 @@ class Database(forks.Watcher):
             if self._readers_lock.wait_for(lambda: not self._lent, _TURN_SECONDS) or time.monotonic() > deadline:
                 break
             self.after_fork_in_parent()
-        self.release()
+        self._close_connections()
 
     def after_fork_in_parent(self) -> None:
         self._readers_lock.release()

@@ -35,9 +35,10 @@ def is_large(view: SqliteView | None, change: Change) -> bool:
     """One record takes as long in a draft as anywhere."""
     if view is None:
         return sum(len(record.body) + ROW_COST for record in change.records) > _LARGE_CREATION
+    if len(change.records) < 2:
+        return False
     # Removing a record overwrites it with zeros.
-    sizes = ((len(record.body) or view.size_of(record)) + ROW_COST for record in change.records)
-    return len(change.records) > 1 and sum(sizes) > _LARGE_CHANGE
+    return sum((len(record.body) or view.size_of(record)) + ROW_COST for record in change.records) > _LARGE_CHANGE
 
 
 def write(database: Database, purger: Purger, key: Key, old: SqliteView | None, change: Change) -> Head | None:
