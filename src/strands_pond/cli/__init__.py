@@ -1,5 +1,7 @@
 """The `strands-pond` command. Data goes to stdout; progress, questions and errors go to stderr."""
 
+import gc
+
 import click
 
 from . import moving, reading, redacting, upkeep
@@ -15,9 +17,9 @@ def main() -> None:
 @main.command()
 def demo() -> None:
     """Take a tour that needs no key. An agent stops, comes back, is found, and moves to another client."""
-    from .demo import run
+    from .demo import tour
 
-    run()
+    tour()
 
 
 for command in (
@@ -36,3 +38,9 @@ for command in (
     upkeep.status,
 ):
     main.add_command(command)
+
+
+def run() -> None:
+    # What the imports made lives until the end. Left to the collector, it would add a tenth to a short command.
+    gc.freeze()
+    main(prog_name="strands-pond")

@@ -26,7 +26,7 @@ def count_birds(species: str, tool_context: ToolContext) -> str:
     return f"3 {species}"
 
 
-def run() -> None:
+def tour() -> None:
     with tempfile.TemporaryDirectory(prefix="pond-demo-") as folder, Pond(Path(folder, "pond.db")) as pond:
         _heading("1. An agent holds a conversation, with a tool call, and stops.")
         model = ScriptedModel(Call("count_birds", {"species": "herons"}), "Three herons are on the pond.")

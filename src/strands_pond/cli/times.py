@@ -17,7 +17,7 @@ def age(value: str) -> timedelta:
     return timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
-def _moment(value: str) -> date:
+def moment(value: str) -> date:
     try:
         if _AGE.fullmatch(value):
             return datetime.now(timezone.utc) - age(value)
@@ -28,5 +28,5 @@ def _moment(value: str) -> date:
         ) from None
 
 
-since_option = click.option("--since", type=_moment, metavar="WHEN", help="From this day on in UTC, or an age: 7d.")
-until_option = click.option("--until", type=_moment, metavar="WHEN", help="Up to and including this day, or an age.")
+since_option = click.option("--since", type=moment, metavar="WHEN", help="From this day on in UTC, or an age: 7d.")
+until_option = click.option("--until", type=moment, metavar="WHEN", help="Up to and including this day, or an age.")

@@ -7,49 +7,26 @@ from operator import attrgetter
 from typing import Any
 
 import apsw
-from xxhash import xxh3_64_digest
 
 from ... import clients
-from ...errors import DamagedError
 from ...log import Head, Info, Key, Record, stream_forwards
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from ...model import Message
+from ..columns import AFTER_ANY_TEXT, entries_from
+from ..columns import checksum_of as checksum_of
+from ..columns import head_from as head_from
+from ..columns import record_from as record_from
 
 HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
 RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.checksum"
 
 # SQLite sorts every integer before every blob, so this tells entries from values.
 IS_ENTRY = "slot < x''"
-AFTER_ANY_TEXT = b"\xff"
 ROW_COST = 1000
 """A row takes about as long to read or write as this many bytes."""
 
-checksum_of = xxh3_64_digest
 _recent_info = lru_cache(64)(Info.decode)
-
-
-def head_from(project: bytes, name: bytes, epoch: int, version: int, updated_at: int, info: bytes) -> Head:
-    key = Key(to_text(project), to_text(name))
-    try:
-        return Head(key, epoch, version, updated_at, Info.decode(info))
-    except (ValueError, TypeError, AttributeError, DamagedError) as error:
-        raise DamagedError(
-            f"The head of session {key.session_id!r} in project {key.project!r} is damaged. "
-            "Restore the store from a copy."
-        ) from error
-
-
-def record_from(
-    head: Head, stream: bytes, slot: int | bytes, body: bytes, marks: int, seq: int, checksum: bytes
-) -> Record:
-    record = Record(to_text(stream), slot if isinstance(slot, int) else to_text(slot), body, marks, seq)
-    if not isinstance(body, bytes) or checksum_of(body) != checksum:
-        raise DamagedError(
-            f"Record {record.message_id!r} of session {head.key.session_id!r} in project {head.key.project!r} is "
-            "damaged. Restore the store from a copy, or erase the session."
-        )
-    return record
 
 
 def slot_column(slot: int | str) -> int | bytes:
@@ -136,13 +113,7 @@ class SqliteView:
         return 0 if last is None else last + 1
 
     def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
-        # A restore is mostly this loop, so a sound record is made here, and `record_from` only reports damage.
-        return [
-            Record(stream, slot, body, marks, seq)
-            if type(body) is bytes and checksum_of(body) == checksum
-            else record_from(self.head, to_bytes(stream), slot, body, marks, seq, checksum)
-            for slot, body, marks, seq, checksum in self._entry_rows(stream, start, stop)
-        ]
+        return entries_from(self.head, to_bytes(stream), self._entry_rows(stream, start, stop))
 
     def names(self, stream: str, prefix: str = "") -> list[str]:
         low = to_bytes(prefix)

@@ -13,20 +13,18 @@ from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
+from ..columns import AFTER_ANY_TEXT, head_from, listed, record_from
 from . import changes, drafts, space, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
 from .rows import (
-    AFTER_ANY_TEXT,
     HEAD_COLUMNS,
     RECORD_COLUMNS,
     LockedView,
     ReadTooMuchError,
     Sessions,
     SqliteView,
-    head_from,
-    record_from,
 )
 from .schema import TICK_BITS
 
@@ -84,12 +82,7 @@ class SqliteStore(Erasing):
         return outcomes
 
     def heads(self, listing: Listing) -> list[Head]:
-        found = self._newest(listing, listing.before)
-        # Silent sessions come last whatever their times, so a page that reaches them starts from the newest.
-        is_short = listing.limit is None or sum(not listing.sinks(head) for head in found) < listing.limit
-        if listing.for_people and listing.before and not listing.before_is_silent and is_short:
-            found = self._newest(listing, None)
-        return listing.page(found) if listing.for_people else found
+        return listed(listing, self._newest)
 
     def _newest(self, listing: Listing, before: tuple[int, Key] | None) -> list[Head]:
         """In order of time, until there are enough that do not sink."""

@@ -6,8 +6,9 @@ import apsw
 
 from ...log import Change, Head, Key, Record, Tombstone
 from ...log.codec import to_bytes
+from ..columns import checksum_of
 from . import changes
-from .rows import SqliteView, checksum_of, slot_column
+from .rows import SqliteView, slot_column
 from .schema import TICK_BITS
 
 # Every append pays for each statement, so the numbers are worked out inside those that it needs anyway.
