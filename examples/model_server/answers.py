@@ -13,6 +13,8 @@ class Call(NamedTuple):
 
     name: str
     input: dict | str
+    namespace: str = ""
+    """The group that the tool is in, to OpenAI's Responses."""
 
 
 class Raw(NamedTuple):
@@ -107,7 +109,8 @@ def _output_item(piece):
         return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": piece}]}
     if isinstance(piece.input, str):
         return {"type": "custom_tool_call", "call_id": _new_id("call"), "name": piece.name, "input": piece.input}
-    return {"type": "function_call", "call_id": _new_id("call"), **_function(piece)}
+    grouped = {"namespace": piece.namespace} if piece.namespace else {}
+    return {"type": "function_call", "call_id": _new_id("call"), **_function(piece), **grouped}
 
 
 def stream_chat(reply, bill):
@@ -156,7 +159,7 @@ def _chat_usage(bill):
 
 def whole_converse(reply, bill):
     content = [
-        {"toolUse": {"toolUseId": uuid.uuid4().hex[:9], **piece._asdict()}}
+        {"toolUse": {"toolUseId": uuid.uuid4().hex[:9], "name": piece.name, "input": piece.input}}
         if isinstance(piece, Call)
         else {"text": piece}
         for piece in reply

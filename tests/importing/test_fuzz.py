@@ -9,9 +9,10 @@ import pytest
 from strands.session import FileSessionManager, SnapshotSessionManager
 from strands.storage import LocalFileStorage
 
-from strands_pond import PondError
+from strands_pond import PondError, clients
 from strands_pond.testing import Call
 
+from ..pi.samples import REAL as PI
 from ..support.agents import agent_on, returning
 from .opencode_databases import COLUMNS, create, sample_export
 from .samples import CLAUDE, COMPACTED, COMPRESSED, DELEGATING, EXPORT, FORK, PARENT, PLAIN, contents, entries_in, jsonl
@@ -62,7 +63,7 @@ def use(pond, source, folder):
         pond.sql(f"SELECT * FROM {view}")
     for session in pond.sessions():
         messages = pond.history(session.id, injected=True)
-        for to in ("strands", "claude", "codex", "opencode"):
+        for to in clients.targets():
             for before in (None, *messages[-1:]):
                 with suppress(PondError):
                     pond.resume(session.id, to, folder, before, folder=folder, write_files=True)
@@ -87,6 +88,7 @@ SAMPLES = {
     "codex": files_of(PLAIN),
     "codex fork": files_of(PARENT, FORK, COMPRESSED),
     "opencode": files_of(EXPORT),
+    "pi": files_of(PI),
     "strands files": strands_files(lambda folder: FileSessionManager("chat", folder)),
     "strands snapshots": strands_files(lambda folder: SnapshotSessionManager("chat", storage=LocalFileStorage(folder))),
 }

@@ -6,8 +6,9 @@ from ..support.programs import release_folder
 from .claude import ClaudeDriver
 from .codex import CodexDriver
 from .opencode import OpencodeDriver
+from .pi import PiDriver
 
-DRIVERS = {driver.name: driver for driver in (ClaudeDriver, CodexDriver, OpencodeDriver)}
+DRIVERS = {driver.name: driver for driver in (ClaudeDriver, CodexDriver, OpencodeDriver, PiDriver)}
 RELEASES = [(driver, release) for driver in DRIVERS.values() for release in driver.releases]
 
 if __name__ == "__main__":

@@ -93,3 +93,15 @@ def outline(sent):
 
 def spoken(pond, session_id):
     return [message.text.strip('"') for message in pond.history(session_id) if message.text]
+
+
+def carried(pond, session_id, to="strands", **options):
+    """The texts that another client is given."""
+    converted = pond.resume(session_id, to, **options).session_id
+    parts = (part for message in pond.history(converted) for part in message.parts)
+    return [part.text for part in parts if part.text and not part.injected]
+
+
+def input_tokens(pond):
+    rows = pond.sql("SELECT model, sum(input_tokens) AS tokens FROM messages WHERE input_tokens GROUP BY 1")
+    return {row["model"]: row["tokens"] for row in rows}

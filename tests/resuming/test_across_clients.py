@@ -5,7 +5,7 @@ import pytest
 from examples.model_server import Call
 from strands_pond import Pond
 
-from ..support.clients import Claude, ClaudeCode, Codex, Opencode, Strands, StrandsRepository
+from ..support.clients import Claude, ClaudeCode, Codex, Opencode, Pi, Strands, StrandsRepository
 from ..support.stores import TRANSCRIPTS
 from .sources import (
     CLAUDE_COMPACTED,
@@ -23,7 +23,7 @@ from .sources import (
     turn,
 )
 
-every_client = pytest.mark.parametrize("client", [Claude, ClaudeCode, Codex, Opencode, Strands, StrandsRepository])
+every_client = pytest.mark.parametrize("client", [Claude, ClaudeCode, Codex, Opencode, Pi, Strands, StrandsRepository])
 
 
 def of_kind(sent, kind):
@@ -110,7 +110,7 @@ def test_the_summary_stands_in_for_what_was_compacted(filled, start, client, sou
     assert compacted not in texts
 
 
-@pytest.mark.parametrize("client", [Claude, Codex, Opencode, StrandsRepository])
+@pytest.mark.parametrize("client", [Claude, Codex, Opencode, Pi, StrandsRepository])
 def test_a_malformed_conversation_arrives_whole(pond, start, client):
     store_messages(
         pond,

@@ -8,12 +8,7 @@ from strands_pond import InvalidInputError
 from strands_pond.clients.opencode.version1 import CLEARED
 
 from ..support.stores import TRANSCRIPTS
-from .sources import CLAUDE, CODEX, OPENCODE, import_lines, spoken
-
-
-def carried(pond, session_id, to="strands"):
-    history = pond.history(pond.resume(session_id, to).session_id)
-    return [part.text for message in history for part in message.parts if part.text and not part.injected]
+from .sources import CLAUDE, CODEX, OPENCODE, carried, import_lines, spoken
 
 
 def entry(uuid, parent, role, content, response=None, **fields):

@@ -1,4 +1,4 @@
-"""The real Claude, Codex and opencode programs, and a Strands agent, each talking to a scripted model."""
+"""The real coding clients, and a Strands agent, each talking to a scripted model."""
 
 import asyncio
 import base64
@@ -20,7 +20,7 @@ from strands_pond import PondSessionManager
 from strands_pond.claude import PondSessionStore
 
 from .agents import agent_on, repository_manager
-from .programs import bare_environment, free_port, require
+from .programs import RELEASES, bare_environment, free_port, require
 
 
 class Client:
@@ -32,6 +32,10 @@ class Client:
 
     def resume(self, pond, session_id, **options):
         return pond.resume(session_id, self.name, self.cwd, **options)
+
+    def as_environment(self):
+        """This process takes on the client's environment, by which the client's files are found."""
+        return mock.patch.dict(os.environ, self.environment, clear=True)
 
     def carry_on(self, pond, resumed, prompt="What next?"):
         """Say `prompt` in the resumed session. Returns what the model was sent."""
@@ -64,10 +68,6 @@ class Claude(Client):
         super().__init__(*arguments)
         self.environment = claude_offline.environment(self.model.url, self.home)
         self.sessions = self.home / ".claude" / "projects"
-
-    def as_environment(self):
-        """The SDK finds its files by this process's environment, and hands that to Claude."""
-        return mock.patch.dict(os.environ, self.environment, clear=True)
 
     def ask(self, prompt, store, **options):
         with self.as_environment():
@@ -166,7 +166,7 @@ class Opencode(Client):
         self.environment["PATH"] = os.pathsep.join([str(Path(self.program).parent), self.environment["PATH"]])
 
     def resume(self, pond, session_id, **options):
-        with mock.patch.dict(os.environ, self.environment, clear=True):
+        with self.as_environment():
             return super().resume(pond, session_id, **options)
 
     def ask(self, prompt, *options):
@@ -184,6 +184,36 @@ class Opencode(Client):
         finally:
             if self.is_version_2:
                 self.run(self.program, "service", "stop")
+
+
+class Pi(Client):
+    name = "pi"
+    models = ("scripted", "other")
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.program = require("pi", self.release)
+        self.folder = self.home / ".pi" / "agent"
+        self.sessions = self.folder / "sessions"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        models = [{"id": name, "input": ["text", "image"], "reasoning": True} for name in self.models]
+        provider = {"baseUrl": self.model.url, "api": "anthropic-messages", "apiKey": "dummy", "models": models}
+        settings = {"defaultProvider": "mock", "defaultModel": "scripted", "compaction": {"keepRecentTokens": 10}}
+        (self.folder / "models.json").write_text(json.dumps({"providers": {"mock": provider}}))
+        (self.folder / "settings.json").write_text(json.dumps(settings))
+        # It needs Node 22, which CI installs beside the clients.
+        path = os.pathsep.join([str(RELEASES.parent / "node" / "bin"), self.environment["PATH"]])
+        self.environment.update(PATH=path, PI_OFFLINE="1")
+
+    def resume(self, pond, session_id, **options):
+        with self.as_environment():
+            return super().resume(pond, session_id, **options)
+
+    def ask(self, prompt, *options):
+        return self.run(self.program, *options, "-p", prompt)
+
+    def say(self, pond, resumed, prompt):
+        self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
 
 
 class Strands(Client):

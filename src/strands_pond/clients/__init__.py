@@ -12,6 +12,7 @@ from .claude import Claude
 from .codex import Codex
 from .conversion import note
 from .opencode import Opencode
+from .pi import Pi
 from .resumer import Resumer
 from .shared.rewriting import Editor, Rewriter
 from .strands import Strands
@@ -21,6 +22,7 @@ CLIENTS: list[Client] = [
     Claude(),
     Codex(),
     Opencode(),
+    Pi(),
 ]
 
 PRESUMED = CLIENTS[0]
@@ -66,7 +68,7 @@ def read(format_name: str, record: Record) -> Message | None:
 def rewrite(format_name: str, record: Record, editor: Editor) -> tuple[bytes, Rewriter]:
     """The record's body as the editor leaves it, and an account of what was done."""
     client = of(format_name)
-    rewriter = Rewriter(editor, client.free_fields, client.mend)
+    rewriter = Rewriter(editor, client.free_fields, client.mend, client.id_fields)
     if annotations.are_in(record):
         new = rewriter.visit(codec.decode(record.body), is_free=True)
         return codec.encode(new) if rewriter.edits else record.body, rewriter

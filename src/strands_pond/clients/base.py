@@ -25,6 +25,8 @@ class Client:
     """Raise it when `describe` or `repairs` learns something. The next import then applies both to older sessions."""
     free_fields: tuple[str, ...] = ("input", "arguments")
     """The fields of its records whose shape is up to a user or a tool."""
+    id_fields: tuple[str, ...] = ()
+    """The fields that hold an id or structure, though their names do not show it. No redaction edits them."""
     repeats_text = True
     """Whether its bookkeeping entries may repeat what was said."""
     may_wait = False

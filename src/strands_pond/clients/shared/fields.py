@@ -29,6 +29,12 @@ def objects(holder: Json, name: str) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def items(holder: Json, name: str) -> list[Any]:
+    """All of a list, so that an item of an odd shape is reported rather than passed over."""
+    value = holder.get(name)
+    return value if isinstance(value, list) else [value] if value else []
+
+
 def text(holder: Json, name: str) -> str:
     value = holder.get(name)
     return value if isinstance(value, str) else ""
@@ -37,6 +43,11 @@ def text(holder: Json, name: str) -> str:
 def texts(holder: Json, name: str) -> list[str]:
     value = holder.get(name)
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def kind_of(holder: Json, field: str = "type") -> str:
+    """What to report it as, if it is not understood."""
+    return text(holder, field) or f"no {field}"
 
 
 def count(holder: Json, name: str) -> int:

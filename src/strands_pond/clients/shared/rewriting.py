@@ -24,7 +24,7 @@ _SETTING_FIELDS = frozenset({"cwd", "root", "directory", "gitBranch", "agent", "
 _TITLE_FIELDS = frozenset({"title", "customTitle", "aiTitle", "lastPrompt", "thread_name"})
 _FORK_SUFFIX = re.compile(r" \([\w #]+\)\Z")
 _MCP_RESULT = "structuredContent"
-_FIELD_NAME = re.compile(r"[A-Za-z_-]{1,60}")
+_FIELD_NAME = re.compile(r"\$?[A-Za-z_-]{1,60}")
 _DATA_URL = re.compile(r"data:[\w./+;=-]*;base64,")
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
 _DEEPEST_JSON_IN_A_STRING = 8
@@ -81,13 +81,20 @@ Mend = Callable[[Json, Json, str], Json]
 class Rewriter:
     """Applies an editor to JSON. What is unchanged comes back as the same object."""
 
-    def __init__(self, editor: Editor, free_fields: Collection[str] = (), mend: Mend | None = None) -> None:
+    def __init__(
+        self,
+        editor: Editor,
+        free_fields: Collection[str] = (),
+        mend: Mend | None = None,
+        id_fields: Collection[str] = (),
+    ) -> None:
         self.edits: list[tuple[Any, Edit]] = []
         self.ids: list[str] = []
         """What was passed over as an id or a piece of structure."""
         self._editor = editor
         self._free_fields = {*free_fields, _MCP_RESULT}
         self._mend = mend
+        self._id_fields = id_fields
         self._depth = 0
 
     def visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
@@ -128,7 +135,7 @@ class Rewriter:
             new_name = name if is_field or is_id else self._visit(name, is_free=is_free)
             if name == "data" and isinstance(item, str) and _holds_base64(old):
                 new_item: Any = self._base64(item, 0)
-            elif is_field and name not in self._free_fields and _is_structural(name, item, old):
+            elif is_field and name not in self._free_fields and _is_structural(name, item, old, self._id_fields):
                 new_item = item
                 self.ids += [item] if isinstance(item, str) else item
             else:
@@ -199,15 +206,15 @@ def _has_content(field: str, free_value: Any) -> bool:
     return bool(free_value) and isinstance(free_value, dict | list | str)
 
 
-def _is_structural(name: str, value: Any, holder: Json) -> bool:
+def _is_structural(name: str, value: Any, holder: Json, id_fields: Collection[str]) -> bool:
     is_tool_name = name in ("name", "tool") and not holder.keys().isdisjoint(("input", "arguments", "state"))
     values = value if isinstance(value, list) else [value]
     is_word = all(isinstance(item, str) and " " not in item for item in values)
-    return is_word and bool(is_tool_name or _STRUCTURAL_FIELD.fullmatch(name))
+    return is_word and bool(is_tool_name or name in id_fields or _STRUCTURAL_FIELD.fullmatch(name))
 
 
 def _holds_base64(holder: Json) -> bool:
-    return holder.get("type") == "base64" or "mime" in holder or "__bytes_encoded__" in holder
+    return holder.get("type") == "base64" or not holder.keys().isdisjoint(("mime", "mimeType", "__bytes_encoded__"))
 
 
 def _is_json(text: str) -> bool:
