@@ -5,6 +5,7 @@ from .heads import Copied, FirstPrompt, Head, Info
 from .keys import LOOSE, Key, Kind, Tombstone, bans, new_epoch, rules_out
 from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, REWOUND, UNBILLED, Record
 from .views import (
+    Streaming,
     View,
     all_entries,
     all_records,
@@ -39,6 +40,7 @@ __all__ = [
     "Kind",
     "Plan",
     "Record",
+    "Streaming",
     "Tombstone",
     "View",
     "all_entries",

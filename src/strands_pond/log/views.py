@@ -1,6 +1,7 @@
 """Reading a session, in any store."""
 
 import heapq
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
 from operator import attrgetter
@@ -37,6 +38,14 @@ class View(Protocol):
     def get(self, stream: str, slot: int | str) -> Record | None: ...
 
 
+class Streaming(ABC):
+    """A view that knows its entries' sizes, and so can tell better than its reader how many to read at once."""
+
+    @abstractmethod
+    def stream(self, stream: str, start: int, stop: int, reverse: bool) -> Iterator[Record]:
+        """The entries from `start` up to `stop`. It reads little more than is taken."""
+
+
 def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
     record = view.get(stream, name)
     return codec.decode(record.body) if record else default
@@ -60,10 +69,10 @@ def backwards(view: View, before: Record | None = None) -> Iterator[Record]:
     return heapq.merge(*streams, key=attrgetter("seq"), reverse=True)
 
 
-def forwards(view: View, after: Record) -> Iterator[Record]:
-    """The entries that come after this one. It reads only what is taken."""
+def forwards(view: View, after: Record | None = None) -> Iterator[Record]:
+    """The entries that come after this one, or all of them. It reads only what is taken."""
     streams = [
-        stream_forwards(view, stream, _place_of(view, stream, after) + (stream == after.stream))
+        stream_forwards(view, stream, _place_of(view, stream, after) + (stream == after.stream) if after else 0)
         for stream in view.streams()
     ]
     return heapq.merge(*streams, key=attrgetter("seq"))
@@ -77,6 +86,9 @@ def _place_of(view: View, stream: str, record: Record) -> int:
 
 
 def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
+    if isinstance(view, Streaming):
+        yield from view.stream(stream, 0, stop, reverse=True)
+        return
     span = 1
     while stop > 0:
         page = view.entries(stream, max(stop - span, 0), stop)
@@ -87,6 +99,9 @@ def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
 
 def stream_forwards(view: View, stream: str, start: int = 0) -> Iterator[Record]:
     span, end = 1, view.end(stream)
+    if isinstance(view, Streaming):
+        yield from view.stream(stream, start, end, reverse=False)
+        return
     while start < end:
         page = view.entries(stream, start, start + span)
         yield from page

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
-from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError
+from ..errors import ContinuedError, DamagedError, NotFoundError, UnsupportedError, worded
 from ..log import LOOSE, MAIN, Head, Key, Kind, bans, new_epoch
 from ..stores.base import Erasing, Listing
 from . import aftermath, families, lineage, tasks
@@ -123,10 +123,11 @@ def _derived(scope: Scope, root: Head, on_continued: OnContinued, seen: set[Key]
                 continue
             is_out_of_reach = scope.project not in (None, child.key.project)
             if continued and (on_continued == "refuse" or is_out_of_reach):
-                remedy = "from a Pond that is not confined to a project, " if is_out_of_reach else ""
+                unconfined = worded("from a Pond that is not confined to a project, ", "without --project, ")
+                remedy = (unconfined if is_out_of_reach else "") + worded("with cascade", "with --cascade")
                 raise ContinuedError(
                     f"Session {child.key.session_id!r} was made from {parent.key.session_id!r} and has been "
-                    f"continued. Nothing was erased. To erase both, erase {remedy}with cascade."
+                    f"continued. Nothing was erased. To erase both, erase {remedy}."
                 )
             seen.add(child.key)
             found.append(child)

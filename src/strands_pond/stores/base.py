@@ -88,6 +88,9 @@ class Store(ABC):
     is_local = False
     """Whether reading it costs next to nothing, so that unfinished work is looked for whenever it is opened."""
 
+    notes_children = True
+    """Whether a head names all its session's children. It cannot where another program imports sessions too."""
+
     @property
     def identity(self) -> str:
         """Equal for two handles on the same store."""

@@ -19,6 +19,8 @@ from .logs import ServerLog
 
 
 class ServerStore(RemoteStore[ServerLog]):
+    notes_children = False
+
     def __init__(self, url: str, options: Options) -> None:
         self._api = Api(url, options)
         self.url = self._api.url
