@@ -36,15 +36,18 @@ class Page(NamedTuple):
     before: str | None
     after: str | None
     around: str | None
+    from_start: bool = False
 
 
 def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: bool) -> list[Message]:
     if page.around is not None and (page.before, page.after) != (None, None):
         raise InvalidInputError("Give around by itself, with neither before nor after.")
+    if page.from_start and page[1:4] != (None, None, None):
+        raise InvalidInputError("Give from_start by itself, without before, after or around.")
     key = scope.key(session_id)
     with scope.store.read(key) as found:
         view = existing(found, key)
-        before, after, around = (None if name is None else find_message(view, name) for name in page[1:])
+        before, after, around = (None if name is None else find_message(view, name) for name in page[1:4])
 
         def first(records: Iterable[Record]) -> list[Message]:
             return list(islice(messages_of(view, records, injected, rewound), page.limit))
@@ -55,7 +58,9 @@ def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: 
         if after and before:
             between = takewhile(lambda record: record != before, earliest_first(view, after))
             return first(between) if after in latest_first(view, before) else []
-        return first(earliest_first(view, after)) if after else first(latest_first(view, before))[::-1]
+        if after or page.from_start:
+            return first(earliest_first(view, after))
+        return first(latest_first(view, before))[::-1]
 
 
 def _centred(earlier: list[Message], later: list[Message], limit: int | None) -> list[Message]:
@@ -70,11 +75,12 @@ def messages_of(
     view: View, records: Iterable[Record], injected: bool = False, rewound: bool = False
 ) -> Iterator[Message]:
     head, read = view.head, clients.reader(view)
-    clients.require(head)
+    client = clients.require(head)
     for record in records:
         message = None if record.marks & REWOUND and not rewound else read(record)
         if message and (bool(message.parts) if injected else message.role != "system" and not message.injected):
             message.created_at = message.created_at or clock.to_datetime(head.info.created_at)
+            message.subagent = client.is_subagent(record.stream)
             if head.info.annotated:
                 message.annotations = annotations.of(view, record)
             yield message

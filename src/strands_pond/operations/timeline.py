@@ -24,56 +24,74 @@ class _Run(NamedTuple):
 
 def latest_first(view: View, before: Record | None) -> Iterator[Record]:
     """The entries that come before this one, or all of them."""
-    subagents = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
-    if not subagents:
+    if not (runs := _Runs.of(view)):
         yield from backwards(view, before)
         return
-    for stream, start, stop in reversed(_runs(view, subagents)):
-        if before and before.stream == stream and start <= before.position < stop:
-            stop, before = before.position, None
-        if before is None and start < stop:
+    for number in range(runs.holding(before) if before else len(runs) - 1, -1, -1):
+        stream, start, stop = runs[number]
+        stop, before = before.position if before else stop, None
+        if start < stop:
             yield from takewhile(lambda record: record.position >= start, stream_backwards(view, stream, stop))  # noqa: B023
 
 
-def earliest_first(view: View, after: Record) -> Iterator[Record]:
-    """The entries that come after this one."""
-    subagents = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
-    if not subagents:
+def earliest_first(view: View, after: Record | None) -> Iterator[Record]:
+    """The entries that come after this one, or all of them."""
+    if not (runs := _Runs.of(view)):
         yield from forwards(view, after)
         return
-    is_past = False
-    for stream, start, stop in _runs(view, subagents):
-        if after.stream == stream and start <= after.position < stop:
-            start, is_past = after.position + 1, True
-        if is_past:
-            yield from takewhile(lambda record: record.position < stop, stream_forwards(view, stream, start))  # noqa: B023
+    for number in range(runs.holding(after) if after else 0, len(runs)):
+        stream, start, stop = runs[number]
+        start, after = after.position + 1 if after else start, None
+        yield from takewhile(lambda record: record.position < stop, stream_forwards(view, stream, start))  # noqa: B023
 
 
-def _runs(view: View, subagents: list[str]) -> list[_Run]:
-    def time_of(records: Iterable[Record]) -> datetime:
-        messages = (clients.read(view.head.format, record) for record in records)
+class _Runs:
+    """Stretches of the main stream, with a subagent between each two. Only those that are asked for are placed."""
+
+    def __init__(self, view: View, subagents: list[str]) -> None:
+        self._view, self._end = view, view.end(MAIN)
+        self._subagents = sorted((self._time_of(stream_forwards(view, stream)), stream) for stream in subagents)
+        prompt = self._first_said(stream_forwards(view, MAIN), "user")
+        reply = self._first_said(stream_backwards(view, MAIN, self._end), "assistant")
+        self._earliest = 0 if prompt is None else prompt + 1
+        self._latest = max(self._end if reply is None else reply, self._earliest)
+        self._times: dict[int, datetime] = {}
+
+    @classmethod
+    def of(cls, view: View) -> "_Runs | None":
+        subagents = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
+        return cls(view, subagents) if subagents else None
+
+    def __len__(self) -> int:
+        return 2 * len(self._subagents) + 1
+
+    def __getitem__(self, number: int) -> _Run:
+        index, is_subagent = divmod(number, 2)
+        if is_subagent:
+            stream = self._subagents[index][1]
+            return _Run(stream, 0, self._view.end(stream))
+        stop = self._place(index) if index < len(self._subagents) else self._end
+        return _Run(MAIN, self._place(index - 1) if index else 0, stop)
+
+    def holding(self, record: Record) -> int:
+        if record.stream == MAIN:
+            return 2 * bisect_right(range(len(self._subagents)), record.position, key=self._place)
+        return 2 * [stream for _, stream in self._subagents].index(record.stream) + 1
+
+    def _place(self, index: int) -> int:
+        """With the same bounds for all, a later subagent never gets an earlier place, even if a clock went back."""
+        started = self._subagents[index][0]
+        return bisect_right(range(self._end), started, self._earliest, self._latest, key=self._time_at)
+
+    def _time_at(self, position: int) -> datetime:
+        if position not in self._times:
+            self._times[position] = self._time_of(stream_backwards(self._view, MAIN, position + 1))
+        return self._times[position]
+
+    def _time_of(self, records: Iterable[Record]) -> datetime:
+        messages = (clients.read(self._view.head.format, record) for record in records)
         return next((message.created_at for message in messages if message and message.created_at), _LONG_AGO)
 
-    def first_said(records: Iterable[Record], role: str) -> int | None:
-        pairs = ((record, clients.read(view.head.format, record)) for record in records)
+    def _first_said(self, records: Iterable[Record], role: str) -> int | None:
+        pairs = ((record, clients.read(self._view.head.format, record)) for record in records)
         return next((record.position for record, said in pairs if said and said.is_said and said.role == role), None)
-
-    end = view.end(MAIN)
-    prompt, reply = (
-        first_said(stream_forwards(view, MAIN), "user"),
-        first_said(stream_backwards(view, MAIN, end), "assistant"),
-    )
-    earliest = 0 if prompt is None else prompt + 1
-    latest = max(end if reply is None else reply, earliest)
-    runs, start = [], 0
-    for started, stream in sorted((time_of(stream_forwards(view, stream)), stream) for stream in subagents):
-        place = bisect_right(
-            range(end),
-            started,
-            max(earliest, start),
-            latest,
-            key=lambda at: time_of(stream_backwards(view, MAIN, at + 1)),
-        )
-        runs += [_Run(MAIN, start, place), _Run(stream, 0, view.end(stream))]
-        start = place
-    return [*runs, _Run(MAIN, start, end)]
