@@ -101,6 +101,7 @@ def test_a_zip_has_the_project_and_nothing_of_another(store, tmp_path):
 
     with ZipFile(ann.export(tmp_path / "ann.zip")) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
+        assert all(member.date_time[0] > 2020 for member in archive.infolist())
 
     assert len({name.lower() for name in files}) == len(files) == 3 * 5 + 1
     assert not [name for name in files if ".." in name.split("/") or not name.startswith("ann/")]

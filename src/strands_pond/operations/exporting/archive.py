@@ -3,10 +3,11 @@
 import json
 import mimetypes
 import re
+import time
 from collections.abc import Iterable
 from functools import partial
 from typing import IO
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from ... import clients
 from ...log import LOOSE, View, all_records, codec
@@ -52,7 +53,11 @@ def _write_session(archive: ZipFile, view: View) -> None:
 
 
 def _stream(archive: ZipFile, name: str, chunks: Iterable[bytes]) -> None:
-    with archive.open(name, "w", force_zip64=True) as member:
+    # Given only a name, `open` dates the member 1980.
+    info = ZipInfo(name, time.localtime()[:6])
+    info.compress_type, info.external_attr = archive.compression, 0o600 << 16
+    info._compresslevel = archive.compresslevel  # type: ignore[attr-defined]  # it has a public name from Python 3.13
+    with archive.open(info, "w", force_zip64=True) as member:
         member.writelines(chunks)
 
 
