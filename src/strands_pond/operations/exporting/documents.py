@@ -4,15 +4,17 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 from markdown_it import MarkdownIt
-from markupsafe import Markup
 
-from ...clients.shared.fields import IMAGE_TYPES, to_base64
 from ...log import View, codec
 from ...model import Message, Part, Session
+from ...rendering.display import Display
+from ...rendering.files import data_url, is_image
+from ...rendering.templating import environment
 from ..reading import messages_of
 from ..timeline import latest_first
 
@@ -54,24 +56,16 @@ def as_markdown(transcript: Transcript) -> Iterator[bytes]:
 
 
 def as_html(transcript: Transcript) -> Iterator[bytes]:
-    return map(_encoded, templates().get_template("export.html").generate(transcript._asdict()))
+    page = _templates().get_template("export.html")
+    return map(_encoded, page.generate(transcript._asdict(), display=Display(transcript.session)))
 
 
 WRITERS = {".md": as_markdown, ".html": as_html, ".jsonl": as_json_lines}
 
 
 @cache
-def templates() -> jinja2.Environment:
-    # With no raw HTML and no images, stored text can neither run a script nor make a request.
-    markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable("image")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(
-        markdown=lambda text: Markup(markdown.render(text)), indented=_indented, data_url=_data_url, time=_time
-    )
-    environment.tests["image"] = _is_image
-    return environment
+def _templates() -> jinja2.Environment:
+    return environment(Path(__file__).with_name("templates"))
 
 
 def _blocks(part: Part, attach: Callable[[Part], str] | None) -> Iterator[str]:
@@ -87,8 +81,8 @@ def _blocks(part: Part, attach: Callable[[Part], str] | None) -> Iterator[str]:
             yield from (block for file in part.files for block in _blocks(file, attach))
         case "file":
             label = _inline(part.name or part.media_type or "file")
-            target = part.data and (attach(part) if attach else _data_url(part))
-            yield f"{'!' if _is_image(part) else ''}[{label}]({target})" if target else f"*{label}*"
+            target = part.data and (attach(part) if attach else data_url(part))
+            yield f"{'!' if is_image(part) else ''}[{label}]({target})" if target else f"*{label}*"
 
 
 def _contained(text: str) -> str:
@@ -117,16 +111,6 @@ def _detach(parts: list[Part], fields: list[Any], attach: Callable[[Part], str])
         if part.data:
             own.update(data=None, path=attach(part))
         _detach(part.files, own["files"], attach)
-
-
-def _is_image(part: Part) -> bool:
-    return bool(part.data) and part.media_type in IMAGE_TYPES
-
-
-def _data_url(part: Part) -> str:
-    """Any other type could be a page with a script in it."""
-    media_type = part.media_type if _is_image(part) else "application/octet-stream"
-    return f"data:{media_type};base64,{to_base64(part)}"
 
 
 def _indented(value: object) -> str:

@@ -1,0 +1,36 @@
+"""The Jinja environment that has the transcript's templates."""
+
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+
+import jinja2
+
+from ..clients.shared.projects import project_key
+from .files import is_image
+from .turns import turns_of
+
+
+def environment(folder: Path) -> jinja2.Environment:
+    """For the templates in this folder."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder, Path(__file__).with_name("templates")]),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    # Compiling the templates takes longer than the rest of a short export. Jinja keeps them in a private folder.
+    with suppress(OSError, RuntimeError):
+        templates.bytecode_cache = jinja2.FileSystemBytecodeCache()
+    templates.globals.update(project_label=project_label, turns_of=turns_of)
+    templates.tests["image"] = is_image
+    return templates
+
+
+@lru_cache(1000)
+def project_label(project: str, cwd: str | None) -> str:
+    """A project that is named for a folder goes by that folder's own name."""
+    # This class takes either kind of slash.
+    return (cwd and project_key(cwd) == project and PureWindowsPath(cwd).name) or project
