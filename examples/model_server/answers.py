@@ -18,7 +18,7 @@ class Call(NamedTuple):
 
 
 class Raw(NamedTuple):
-    """Sent as it is: a content block of Messages, an output item of Responses, or a delta of chat completions."""
+    """Sent as it is: a block of Messages, an item of Responses, a delta of chat completions, or a part of Gemini's."""
 
     value: dict
 
@@ -177,6 +177,35 @@ def whole_converse(reply, bill):
         "usage": usage,
         "metrics": {"latencyMs": 0},
     }
+
+
+def stream_gemini(reply, bill):
+    if HANG in reply:
+        chunk = {"candidates": [{"content": _gemini_content(reply[: reply.index(HANG)])}]}
+    else:
+        chunk = whole_gemini(reply, bill)
+    yield f"data: {json.dumps(chunk)}\r\n\r\n"
+
+
+def whole_gemini(reply, bill):
+    prompt_tokens = bill.input_tokens + bill.cache_read_tokens
+    usage = {
+        "promptTokenCount": prompt_tokens,
+        "cachedContentTokenCount": bill.cache_read_tokens,
+        "candidatesTokenCount": bill.output_tokens,
+        "totalTokenCount": prompt_tokens + bill.output_tokens,
+    }
+    candidate = {"content": _gemini_content(reply), "finishReason": "STOP", "index": 0}
+    return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": bill.model, "responseId": _new_id("r")}
+
+
+def _gemini_content(reply):
+    def part(piece):
+        if isinstance(piece, Call):
+            return {"functionCall": {"name": piece.name, "args": piece.input}, "thoughtSignature": "c2lnbmVk"}
+        return piece.value if isinstance(piece, Raw) else {"text": piece}
+
+    return {"role": "model", "parts": list(map(part, reply))}
 
 
 def _has_call(reply):

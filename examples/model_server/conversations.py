@@ -86,6 +86,29 @@ def _from_converse(block):
     return {"type": kind, "text": value}
 
 
+def read_gemini(request):
+    for content in request["contents"]:
+        yield from _read_parts("assistant" if content.get("role") == "model" else "user", content.get("parts", []))
+
+
+def _read_parts(role, parts):
+    for part in parts:
+        if call := part.get("functionCall"):
+            yield Item("call", call.get("name", ""), call.get("id", ""), call.get("args"))
+        elif result := part.get("functionResponse"):
+            response = result.get("response")
+            values = response if isinstance(response, dict) else {}
+            text = "\n".join(map(str, values.values()))
+            yield Item("result", text, result.get("id", ""), failed="error" in values)
+            yield from _read_parts(role, result.get("parts", []))
+        elif file := part.get("inlineData"):
+            yield Item("file", file["data"], media_type=file["mimeType"])
+        elif "text" in part:
+            yield (
+                Item("thinking", part.get("thoughtSignature", "")) if part.get("thought") else Item(role, part["text"])
+            )
+
+
 def _read_content(role, content):
     role = "system" if role == "developer" else role
     for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:

@@ -7,6 +7,8 @@ from itertools import groupby
 
 from PIL import Image
 
+_GEMINI_DATA = ("text", "inlineData", "fileData", "functionCall", "functionResponse", "executableCode")
+
 
 def fault_in(conversation, model=""):
     """Why a real API would refuse this conversation, or None."""
@@ -42,14 +44,59 @@ def fault_in_converse(request):
     return None
 
 
+def fault_in_gemini(conversation):
+    """Why Gemini would refuse this request, or None. It pairs calls with results by their turns, and needs no ids."""
+    contents = conversation.request["contents"]
+    for item in (item for item in conversation if item.kind == "file"):
+        if item.media_type == "image/gif" or not item.text:
+            return f"Unsupported MIME type, or no data: {item.media_type}"
+        if item.media_type.startswith("image/") and not _image_in(b64decode(item.text)):
+            return "Unable to process input image."
+    if not contents or contents[-1].get("role") == "model":
+        return "A request must end with a user turn."
+    previous, is_unsigned = {}, False
+    for content in contents:
+        parts = content.get("parts") or [{}]
+        if content.get("role", "user") not in ("user", "model"):
+            return "Please use a valid role: user, model."
+        if not all(any(map(part.get, _GEMINI_DATA)) for part in parts):
+            return "Each content needs parts, and each part needs data."
+        calls, results = _values(parts, "functionCall"), _values(parts, "functionResponse")
+        if calls and (previous.get("role") != "user" or content.get("role") != "model"):
+            return "A function call turn must come immediately after a user turn or a function response turn."
+        if _names(results) != _names(_values(previous.get("parts", []), "functionCall")) or "" in _names(calls):
+            return "Each function call needs a name, and a response of that name in the very next turn."
+        objects = [call.get("args", {}) for call in calls] + [result.get("response") for result in results]
+        if not all(isinstance(value, dict) for value in objects):
+            return "A function's args and response must be objects."
+        # Only the calls since the last prompt are checked.
+        if calls:
+            is_unsigned |= "thoughtSignature" not in next(part for part in parts if "functionCall" in part)
+        elif content.get("role") != "model" and not results:
+            is_unsigned = False
+        previous = content
+    if is_unsigned and conversation.request["model"].startswith("gemini-3"):
+        return "Function call is missing a thought_signature."
+    return None
+
+
+def _names(functions):
+    return sorted(function.get("name", "") for function in functions)
+
+
 def _values(blocks, kind):
     return [block[kind] for block in blocks if kind in block]
 
 
-def _fault_in_image(data, media_type):
+def _image_in(data):
     try:
-        image = Image.open(BytesIO(data))
+        return Image.open(BytesIO(data))
     except OSError:
+        return None
+
+
+def _fault_in_image(data, media_type):
+    if not (image := _image_in(data)):
         return "the bytes are no image"
     if image.get_format_mimetype() != media_type:
         return f"the image is not {media_type}"

@@ -10,7 +10,7 @@ from itertools import count
 from . import answers, conversations
 from .answers import HANG, Bill
 from .conversations import Conversation
-from .refusals import fault_in, fault_in_converse
+from .refusals import fault_in, fault_in_converse, fault_in_gemini
 
 _APIS = {
     "/v1/messages": (conversations.read_messages, answers.stream_messages, answers.whole_messages),
@@ -18,6 +18,7 @@ _APIS = {
     "/v1/responses/compact": (conversations.read_responses, answers.stream_responses, answers.whole_responses),
     "/v1/chat/completions": (conversations.read_chat, answers.stream_chat, answers.whole_chat),
     "/converse": (conversations.read_converse, None, answers.whole_converse),
+    ":generateContent": (conversations.read_gemini, answers.stream_gemini, answers.whole_gemini),
 }
 
 
@@ -66,14 +67,20 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(200, {"input_tokens": 10})
         if bedrock := re.fullmatch("/model/(.+)(/converse)", path):
             request["model"], path = bedrock.groups()
+        if path.endswith(":countTokens"):
+            return self._send(200, {"totalTokens": 10})
+        if gemini := re.fullmatch("/v1beta/models/(.+):(streamG|g)enerateContent", path):
+            request["model"], request["stream"], path = gemini[1], gemini[2] != "g", ":generateContent"
         if path not in _APIS:
             return self.send_error(404)
         read, stream, whole = _APIS[path]
         conversation = Conversation(read(request), request, path)
         self.server.conversations.append(conversation)
-        if fault := fault_in(conversation, request.get("model", "")) or (bedrock and fault_in_converse(request)):
+        fault = fault_in_gemini(conversation) if gemini else fault_in(conversation, request.get("model", ""))
+        if fault := fault or (bedrock and fault_in_converse(request)):
             self.server.refusals.append(fault)
             error = {"type": "error", "error": {"type": "invalid_request_error", "message": fault}}
+            error = {"error": {"code": 400, "status": "INVALID_ARGUMENT", "message": fault}} if gemini else error
             return self._send(400, {"__type": "ValidationException", "message": fault} if bedrock else error)
         reply = self.server.reply(conversation)
         reply = [reply] if isinstance(reply, str) else reply

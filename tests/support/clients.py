@@ -216,6 +216,46 @@ class Pi(Client):
         self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
 
 
+class Gemini(Client):
+    name = "gemini"
+    models = ("gemini-3.1-pro-preview", "gemini-2.5-flash")
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.program = require("gemini", self.release)
+        self.folder = self.home / ".gemini"
+        self.sessions = self.folder / "tmp"
+        self.folder.mkdir(exist_ok=True)
+        self.configure()
+        self.environment.update(
+            GEMINI_API_KEY="dummy",
+            GOOGLE_GEMINI_BASE_URL=self.model.url,
+            GEMINI_CLI_TRUST_WORKSPACE="true",
+            # It would otherwise start itself a second time, with more memory.
+            GEMINI_CLI_NO_RELAUNCH="true",
+        )
+
+    def configure(self, **model):
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "privacy": {"usageStatisticsEnabled": False},
+            "tools": {"useRipgrep": False},
+            "model": {"name": self.models[0], **model},
+        }
+        (self.folder / "settings.json").write_text(json.dumps(settings))
+
+    def resume(self, pond, session_id, **options):
+        with self.as_environment():
+            return super().resume(pond, session_id, **options)
+
+    def ask(self, prompt, *options):
+        return self.run(self.program, *options, "-p", prompt)
+
+    def say(self, pond, resumed, prompt):
+        self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
+
+
 class Strands(Client):
     name = "strands"
     manager = PondSessionManager
