@@ -51,6 +51,21 @@ def test_it_goes_from_everywhere_and_the_rest_stays(own_store, manager):
     assert agent_on(manager("chat", pond)).state.get("more") == 1
 
 
+@pytest.mark.parametrize("mark", ["...\n\n... [truncated: 9 chars removed] ...\n\n...", "…90 tokens truncated…"])
+def test_what_a_preview_left_of_it_goes_too(pond, mark):
+    secret = "sk-live-4471.abcdefghijklmnop.qrstuvwxyz"
+    kept = f"Keys look like {secret[:13]}..., and {secret[:30]} is another."
+    cuts = [f"a {secret[:size]}{mark}{secret[-size:]} z" for size in (20, 29, 39)]
+    fetch(pond, "chat", {}, [{"text": text} for text in (*cuts, json.dumps([cuts[0]]), kept)])
+
+    pond.scrub(secret)
+
+    clean = f"a [redacted]{mark}[redacted] z"
+    found = pond.history("chat")[2].parts[0].text
+    assert found.count("[redacted]") == 8 and found.startswith(clean)
+    assert found.endswith(kept) and secret[14:20] not in found.removesuffix(kept) and secret[-8:] not in found
+
+
 @pytest.mark.parametrize("secret", ['pa"ss\\wo/rd', "pässwörd🔑", "line one\nline two", "<key&4471>"])
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_however_json_escaped_it(pond, secret, depth):

@@ -61,6 +61,13 @@ def reset_in_child(reset: Callable[[], None]) -> None:
     _resets.append(reset)
 
 
+def new_lock() -> threading.Lock:
+    """For a module's own state. A child gets it unlocked, since the thread that held it is not there."""
+    lock = threading.Lock()
+    reset_in_child(lambda: lock.release() if lock.locked() else None)
+    return lock
+
+
 def _before() -> None:
     global _is_wanted
     _one_at_a_time.acquire()

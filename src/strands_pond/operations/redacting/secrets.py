@@ -6,10 +6,11 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...clients.shared.rewriting import Edit, Editor, Place, Span, without_fork_suffix
+from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span, without_fork_suffix
 from ...errors import InvalidInputError
 from ...log import Record, codec
 from ...model import Part
+from .pieces import Pieces
 
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])')
 _LOOKS_BEYOND_ITS_MATCH = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[AZz]|\(\?<?[=!]")
@@ -44,7 +45,9 @@ class Secret:
         self._looks_beyond = not isinstance(secret, str) and bool(_LOOKS_BEYOND_ITS_MATCH.search(secret.pattern))
         self._one_line = " ".join(secret.split()) if isinstance(secret, str) else ""
         self._start = self._one_line[:_SHORTEST_START]
-        self._word = max(_WORD.findall(self._start), key=len, default="").encode()
+        self._pieces = Pieces(secret) if isinstance(secret, str) and len(secret) > DISTINCTIVE else None
+        telltales = [self._start, self._pieces.end] if self._pieces else [self._start]
+        self._words = [max(_WORD.findall(text), key=len, default="").encode() for text in telltales]
 
     def may_be_in(self, record: Record) -> bool:
         """A quick look at the body, which rules most records out."""
@@ -52,12 +55,12 @@ class Secret:
         if self._looks_beyond or any(marker in body for marker in _ENCODED_FILE):
             return True
         if self.is_literal:
-            return self._word in body or _ESCAPED_ASCII.search(body) is not None
+            return any(word in body for word in self._words) or _ESCAPED_ASCII.search(body) is not None
         return self.is_in("\n".join(_texts_in(codec.decode(body))))
 
     def is_in(self, text: str) -> bool:
         for _ in range(_DEEPEST_ESCAPE):
-            if self._pattern.search(text):
+            if next(self._matches(text), None):
                 return True
             if "\\" not in text or (plain := _unescape(text)) == text:
                 break
@@ -87,6 +90,10 @@ class Secret:
         spans = [span for span in found if span.stop - span.start >= shortest and not self._is_replacement(value, span)]
         return Edit(self._replacement, spans) if spans else None
 
+    def _matches(self, text: str) -> Iterator[tuple[int, int]]:
+        yield from (match.span() for match in self._pattern.finditer(text))
+        yield from self._pieces.find(text) if self._pieces else ()
+
     def _spans_in_title(self, title: str) -> Iterator[Span]:
         """There its line breaks are spaces, and it may be cut off."""
         kept = uncut(title)
@@ -101,7 +108,7 @@ class Secret:
         return text.find(self._replacement, max(span.stop - size, 0), span.start + size) >= 0
 
     def _spans(self, text: str, escapes: int) -> list[Span]:
-        spans = [Span(*match.span(), escapes) for match in self._pattern.finditer(text)]
+        spans = [Span(*match, escapes) for match in self._matches(text)]
         if escapes < _DEEPEST_ESCAPE and (found := list(_ESCAPE.finditer(text))):
             # Each escape becomes one character. `places` has where, and `saved` how much shorter the text is by then.
             places, saved = [], [0]
