@@ -30,6 +30,7 @@ from .stores.base import Listing, Params, Status
 from .system.spans import span
 
 if TYPE_CHECKING:
+    from .operations.importing.watching import Watcher
     from .search.embedders import EmbedderLike
 
 logger = logging.getLogger(__name__)
@@ -253,6 +254,16 @@ class Pond:
         from .operations.importing.walk import import_path
 
         return import_path(self._scope, path, self._options, progress)
+
+    def watch(self, *paths: PathLike) -> "Watcher":
+        """Import these files and folders, by default the clients' usual ones, and then whatever is added to them.
+
+        The work is done as you iterate. It gives an `ImportReport` for what was there, and one for each change, until
+        its `stop` is called. A path need not exist yet. A store that is unavailable is reported, and tried again.
+        """
+        from .operations.importing.watching import Watcher
+
+        return Watcher(self._scope, paths)
 
     def resume(
         self,

@@ -8,15 +8,20 @@ from .. import clients
 from ..errors import AmbiguousError, NotFoundError
 from ..operations.reports import ImportReport, Resumed
 from ..pond import Pond
+from . import watching
 from .context import CLIENT_NAMES, Context, complete, json_option, source_option, suggest_ids
 from .output import counted, one_line, print_json, printable, progress, say
 
 
 @click.command("import", help=f"Import sessions of {CLIENT_NAMES}. With no path, from the clients' usual folders.")
 @click.argument("paths", nargs=-1, type=click.Path(readable=False))
+@click.option("--watch", is_flag=True, help="Keep running, and import each turn as it is written.")
 @json_option
 @click.pass_obj
-def import_(context: Context, paths: tuple[str, ...], as_json: bool) -> None:
+def import_(context: Context, paths: tuple[str, ...], watch: bool, as_json: bool) -> None:
+    if watch:
+        watching.run(context, paths, as_json)
+        return
     places = paths or tuple(map(str, clients.usual_places()))
     if not places:
         raise NotFoundError("Found no client's sessions in their usual places. Name a file or folder to import.")

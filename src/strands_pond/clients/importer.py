@@ -1,9 +1,9 @@
 """What a client provides to an import, and what it may ask of one."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..log import Change, Info, Key, Plan, Record, View
 from ..model import Message
@@ -34,6 +34,10 @@ class Job(Protocol):
     """One import into one store."""
 
     problems: list[str]
+    memory: MutableMapping[Any, Any]
+    """What a watcher keeps from one import to the next. Anything in it may be forgotten."""
+    is_following: bool
+    """Whether a watcher has imported all of this before, so that only what was added since has to be read."""
 
     def key(self, source: str, usual_project: str, session_id: str) -> Key:
         """Where a session goes: where the store already has it, else in this project."""
@@ -61,6 +65,9 @@ class Job(Protocol):
         """That client's session with this id, in any project within reach. Call `flush` first for one just queued."""
 
     def was_erased(self, session_id: str) -> bool: ...
+
+    def passes_over(self, source: str, key: Key) -> bool:
+        """Whether the session was erased, so that its files need not be read. It is then in the report."""
 
     def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
         """Ask before adding a session that has an `origin` or `roots`. None if it has no erased relative."""
@@ -94,6 +101,8 @@ class Importer:
 
     reads = ""
     """What it takes, for the error that a file is no client's."""
+    is_last_resort = False
+    """Whether its files have no header, so that it can only guess. It is offered a file of lines after the others."""
 
     def __init__(self, job: Job, given: Path) -> None:
         self.job = job
@@ -102,10 +111,16 @@ class Importer:
 
     @staticmethod
     def usual_places() -> list[Path]:
-        """Where the client may keep its sessions on this machine."""
+        """Where the client may keep its sessions on this machine. They need not exist."""
         return []
 
-    def companions(self, path: Path) -> list[Path]:
+    @staticmethod
+    def read_with(path: Path) -> list[Path]:
+        """The files and folders that a watcher is to import again when this file changes, besides itself."""
+        return []
+
+    @staticmethod
+    def companions(path: Path) -> list[Path]:
         """The folders that go with a file that the user named."""
         return []
 

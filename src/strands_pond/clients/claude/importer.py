@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from ...errors import InvalidInputError
@@ -19,11 +18,13 @@ from . import erased, forks, kinds, layout, noting, subagents
 from .entries import SOURCE, to_message
 from .spill_importer import import_spills
 
+_ID = "uuid"
 _SIDE_FILES = (layout.SIDECAR, "sessions-index.json", "custom-title.json")
 
 
 class ClaudeImporter(Importer):
     reads = "a Claude Code transcript"
+    is_last_resort = True
 
     def __init__(self, job: Job, given: Path) -> None:
         super().__init__(job, given)
@@ -34,7 +35,13 @@ class ClaudeImporter(Importer):
     def usual_places() -> list[Path]:
         return [layout.projects_folder()]
 
-    def companions(self, path: Path) -> list[Path]:
+    @staticmethod
+    def read_with(path: Path) -> list[Path]:
+        name = path.name.removesuffix(layout.SIDECAR)
+        return [] if name == path.name else [path.with_name(f"{name}.jsonl")]
+
+    @staticmethod
+    def companions(path: Path) -> list[Path]:
         parts = (layout.SUBAGENTS, layout.SPILLS) if path.suffix == ".jsonl" else ()
         return [path.with_suffix("") / part for part in parts]
 
@@ -77,9 +84,9 @@ class ClaudeImporter(Importer):
         elif _may_be_a_copy(file, session_id, stream) and self.job.erased_relatives(key, info):
             file.lines = iter(())
         else:
-            file.lines = chain(file.lines, _metadata(file))
+            file.trailer = _metadata(file)
         finish = partial(noting.finished, session_id, folder.name)
-        import_lines(self.job, file, key, stream, info, to_message, finish, "uuid")
+        import_lines(self.job, file, key, stream, info, to_message, finish, _ID)
         return True
 
     def _take_main(self, session_id: str) -> None:
@@ -88,8 +95,10 @@ class ClaudeImporter(Importer):
             self.job.take(main)
 
     def _leave_out_erased(self, file: LineFile, key: Key) -> None:
+        if self.job.was_erased(key.session_id) or file.skip_imported(self.job, key, MAIN, _ID):
+            return
         family = forks.with_family(Info(SOURCE, 0), key.session_id, file.first_run())
-        if self.job.was_erased(key.session_id) or not (relatives := self.job.erased_relatives(key, family)):
+        if not (relatives := self.job.erased_relatives(key, family)):
             return
         with self.job.read(key) as view:
             stored = erased.stored_uuids(view)

@@ -6,6 +6,7 @@ Each file is a value of the session, under its path from the session's folder.
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 from ...log import MAIN, Record, View, backwards, codec, value_of
 from .blocks import parts_of
@@ -49,10 +50,10 @@ def names_in(record: Record) -> set[str]:
     return {f"{SPILLS}/{name}" for name in _NAME.findall(codec.to_text(record.body))}
 
 
-def results_in(view: View, files: Iterable[Record]) -> list[Record]:
-    """The entries that mention these files, oldest first."""
+def results_in(view: View, files: Iterable[Record], within: int | None = None) -> list[Record]:
+    """The entries that mention these files, oldest first. With `within`, only among the last so many."""
     names = {file.slot for file in files}
-    return [record for record in backwards(view) if names & names_in(record)][::-1] if names else []
+    return [record for record in islice(backwards(view), within) if names & names_in(record)][::-1] if names else []
 
 
 def named_in(view: View, records: Iterable[Record]) -> list[Record]:

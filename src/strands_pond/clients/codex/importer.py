@@ -38,6 +38,10 @@ class CodexImporter(Importer):
     def usual_places() -> list[Path]:
         return [home_folder() / name for name in (SESSIONS, ARCHIVE)]
 
+    @staticmethod
+    def read_with(path: Path) -> list[Path]:
+        return [path.with_name(SESSIONS)] if path.name == NAME_INDEX else []
+
     def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
         home = home_of(folder) if folder == self.given else None
         return [home / NAME_INDEX] if home and (home / NAME_INDEX).is_file() else []
@@ -64,8 +68,9 @@ class CodexImporter(Importer):
             self._import(file, thread_id, opening)
             return True
 
-        # Only a paginated thread can have more files.
-        paths = self._catalogue(path).by_thread[thread_id] if header.ordinal is not None or header.base_id else []
+        # Only a paginated thread can have more files. A watcher is told of each, and has read the earlier ones.
+        has_more = header.base_id or (header.ordinal is not None and not self.job.is_following)
+        paths = self._catalogue(path).by_thread[thread_id] if has_more else []
         self._tallies[thread_id] = RolloutTally()
         try:
             for earlier in paths[: paths.index(path)] if path in paths else ():
@@ -100,7 +105,7 @@ class CodexImporter(Importer):
             self._check_base(file, key, header)
         elif header.base_id:
             info, ahead = self._inherit(file, key, info, header)
-        if info.origin:
+        if info.origin and not file.skip_imported(self.job, key, MAIN):
             self._leave_out_erased(file, key, info, has_copy(header, opening))
         if ahead or info.generated_title or header.is_bare:
             size = sum(len(record.body) for record in ahead)
@@ -157,7 +162,9 @@ class CodexImporter(Importer):
         if relatives := self.job.erased_relatives(key, info):
             is_stored = self.job.find(SOURCE, key.session_id) is not None
             copied = length_of_copy(file.path, relatives.still_held, is_stored) if is_copy else 1
-            file.lines = without_erased(file.lines, copied, relatives.still_held)
+            file.lines = without_erased(
+                (line.without_answers(_read) for line in file.lines), copied, relatives.still_held
+            )
 
     def _take_thread(self, near: Path, thread_id: str) -> None:
         for path in self._catalogue(near).by_thread[thread_id]:

@@ -1,9 +1,7 @@
 """What the messages of opencode 1 and opencode 2 have in common."""
 
-from typing import Any
-
 from ...model import Message, Usage
-from ..shared.fields import Json, count, obj, text
+from ..shared.fields import Json, count, obj
 
 _INSTRUCTIONS = (
     "<system-reminder>",
@@ -11,16 +9,6 @@ _INSTRUCTIONS = (
     "Summarize the task tool output above",
     "Use the above message and context to generate a prompt",
 )
-
-
-def items(holder: Json, name: str) -> list[Any]:
-    """All of a list, so that an item of an odd shape is reported rather than passed over."""
-    value = holder.get(name)
-    return value if isinstance(value, list) else [value] if value else []
-
-
-def kind_of(holder: Json, field: str = "type") -> str:
-    return text(holder, field) or f"no {field}"
 
 
 def is_instruction(synthetic: str) -> bool:

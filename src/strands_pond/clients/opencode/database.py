@@ -9,10 +9,14 @@ from typing import Any
 import apsw
 
 from ...errors import InvalidInputError
+from ...log import MAIN
 from ...log.limits import MAX_RECORD_BYTES
 from ..importer import Job
+from ..shared.fields import object_in
 from ..shared.stamps import stamp_of
-from .exports import import_export
+from .activity import Activity
+from .entries import SOURCE, deleted_in, id_of, version_of
+from .exports import import_ending, import_export
 from .rows import SessionReader, columns_of
 
 _CONTENTS = {"session": ("message", "part"), "session_v2": ("session_message", "session_part")}
@@ -21,6 +25,8 @@ _CONTENTS = {"session": ("message", "part"), "session_v2": ("session_message", "
 # The same file holds the user's credentials. These are the only tables that the connection may read.
 _TABLES = {*_CONTENTS, *(table for tables in _CONTENTS.values() for table in tables), "blob", "sqlite_master"}
 _LATER_TABLE = re.compile(r"(session|message|part|session_message|session_part)_v\d+")
+_OPEN_MESSAGES = 12
+"""How many of a session's latest messages opencode may still be filling in."""
 
 
 def import_database(job: Job, path: Path) -> None:
@@ -31,8 +37,10 @@ def import_database(job: Job, path: Path) -> None:
                 raise InvalidInputError(f"{path}: cannot be read as opencode's database: it has no table of sessions.")
             for table, contents in _layout(tables).items():
                 _import_sessions(job, path, database, table, contents)
-            job.problems += [f"{path}: {problem}" for problem in _unread(database, tables)]
+            if not job.is_following:
+                job.problems += [f"{path}: {problem}" for problem in _unread(database, tables)]
     except (apsw.Error, UnicodeError) as error:
+        job.memory.pop((Activity, path), None)
         raise InvalidInputError(f"{path}: cannot be read as opencode's database: {error}") from error
 
 
@@ -60,8 +68,15 @@ def _layout(tables: set[str]) -> dict[str, list[str]]:
 def _import_sessions(job: Job, path: Path, database: apsw.Connection, table: str, contents: list[str]) -> None:
     changes = ", ".join(_changes_in(database, name) for name in contents)
     query = f"SELECT rowid, CAST(id AS BLOB), CAST(time_updated AS INTEGER), {changes} FROM {table} AS own"
-    sessions: list[Any] = database.execute(f"{query} ORDER BY time_created").fetchall()
     reader = SessionReader(database, path, table, contents)
+    activities = job.memory.setdefault((Activity, path), {})
+    is_known = job.is_following and table in activities
+    active = activities.setdefault(table, Activity()).changed(database, table, contents)
+    if is_known:
+        rows: list[Any] = database.execute(f"SELECT rowid, CAST(id AS BLOB) FROM {table}").fetchall()
+        due = [row for row, name in rows if name in active and not _import_ending(job, path, reader, row, name)]
+        query += f" WHERE rowid IN ({', '.join(map(str, due))})"
+    sessions: list[Any] = database.execute(f"{query} ORDER BY time_created").fetchall()
     for row_id, session_id, *numbers in sessions:
         if job.is_unchanged(stamp := stamp_of((path, table, session_id), *numbers)):
             continue
@@ -72,6 +87,29 @@ def _import_sessions(job: Job, path: Path, database: apsw.Connection, table: str
         except (InvalidInputError, UnicodeError) as error:
             reader.problems.append(f"{path}: session {row_id}: {error}")
         job.problems += reader.problems
+
+
+def _import_ending(job: Job, path: Path, reader: SessionReader, row_id: int, name: bytes | None) -> bool:
+    """Import just the latest messages of a long session. False if all have to be read, as after an undo."""
+    session_id = (name or b"").decode(errors="replace")
+    if (key := job.find(SOURCE, session_id)) is None:
+        return job.was_erased(session_id)
+    with job.read(key) as view:
+        if view is None or (first := view.end(MAIN) - _OPEN_MESSAGES) <= 0:
+            return False
+        head, deleted = view.head, deleted_in(view)
+        standing = [record for record in view.entries(MAIN, first) if record.message_id not in deleted]
+    skipped = first - sum(position.isdecimal() and int(position) < first for position in deleted)
+    reader.problems = []
+    try:
+        export = reader.export(row_id, skipped)
+        ours, theirs = [object_in(record) for record in standing[:1]], export["messages"][:1]
+        names = [(version_of(message), id_of(message)) for message in ours + theirs]
+        if is_in_step := len(names) == 2 and names[0] == names[1] and not reader.problems:
+            import_ending(job, path, head, first, export)
+    except (InvalidInputError, UnicodeError):
+        return False
+    return is_in_step
 
 
 def _changes_in(database: apsw.Connection, table: str) -> str:

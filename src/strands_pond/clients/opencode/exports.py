@@ -4,15 +4,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...log import MAIN, Change, Info, Record, View, clock, codec
+from ...log import MAIN, Change, Head, Info, Record, View, clock, codec
 from ...log.limits import check_id
 from ..importer import Job
 from ..shared.fields import Json, as_object, obj, text
-from ..shared.lines import read_whole
+from ..shared.lines import Line, read_whole
 from ..shared.projects import project_key
 from ..shared.stamps import Stamp, file_stamp, micros, stamped
 from . import forks
-from .entries import INFO, SOURCE, folder_of, session_in
+from .entries import INFO, SOURCE, folder_of, read, session_in
 from .merging import Merge
 
 _OPENING = re.compile(rb'"(?:id|sessionID)"\s*:\s*"ses_')
@@ -42,21 +42,51 @@ def import_export(job: Job, path: Path, export: Json, stamp: Stamp | None) -> No
     new = forks.with_family(Info(SOURCE, born or clock.now(), cwd=cwd), session, map(as_object, given))
     if born and (erased := job.erased_relatives(key, new)):
         session, given = forks.without_erased(session, given, new, erased.still_held)
-    messages = [(message, codec.encode(message, "A message")) for message in given]
+    messages = _encoded(given)
 
     def plan(view: View | None) -> Change | None:
         info = forks.with_family(view.head.info, session, map(as_object, export["messages"])) if view else new
-        old = session_in(view)
-        is_current = _age(session) >= _age(old)
-        records = Merge(view, is_current).records(messages, is_whole=stamp is not None)
-        if is_current and old != session and (records or not view or _outline(old) != _outline(session)):
-            records.append(Record(MAIN, INFO, codec.encode(session)))
-            info = _retitled(info, old, session).but(cwd=cwd or info.cwd)
-        before = view.head.updated_at if view else info.created_at
-        updated = micros(obj(session, "time"), "updated")
-        return Change(records, stamped(info, stamp), max(before, updated) if records else before)
+        return _merged(view, stamped(info, stamp), session, cwd, messages, is_whole=stamp is not None)
 
     job.add(path, key, SOURCE, plan, sum(len(body) for _, body in messages))
+
+
+def import_ending(job: Job, path: Path, head: Head, first: int, export: Json) -> None:
+    """For an export that has only the messages from that position of a stored session on."""
+    session, messages = export["info"], _encoded(export["messages"])
+
+    def plan(view: View | None) -> Change | None:
+        if view is None or view.head.epoch != head.epoch:
+            return None
+        change = _merged(view, view.head.info, session, folder_of(session), messages, is_whole=True, first=first)
+        return change if change.records else None
+
+    job.add(path, head.key, SOURCE, plan, sum(len(body) for _, body in messages))
+
+
+def _encoded(messages: list[Any]) -> list[tuple[Any, bytes]]:
+    lines = (Line(message, codec.encode(message, "A message")).without_answers(read) for message in messages)
+    return [(line.entry, line.body) for line in lines]
+
+
+def _merged(
+    view: View | None,
+    info: Info,
+    session: Json,
+    cwd: str | None,
+    messages: list[tuple[Any, bytes]],
+    is_whole: bool,
+    first: int = 0,
+) -> Change:
+    old = session_in(view)
+    is_current = _age(session) >= _age(old)
+    records = Merge(view, is_current, first).records(messages, is_whole)
+    if is_current and old != session and (records or not view or _outline(old) != _outline(session)):
+        records.append(Record(MAIN, INFO, codec.encode(session)))
+        info = _retitled(info, old, session).but(cwd=cwd or info.cwd)
+    before = view.head.updated_at if view else info.created_at
+    updated = micros(obj(session, "time"), "updated")
+    return Change(records, info, max(before, updated) if records else before)
 
 
 def _is_export(document: Any) -> bool:

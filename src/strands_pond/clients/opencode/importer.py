@@ -23,6 +23,11 @@ class OpencodeImporter(Importer):
         ]
         return [*old, *sorted({*folder.glob("opencode*.db"), installed.database()})]
 
+    @staticmethod
+    def read_with(path: Path) -> list[Path]:
+        name, _, suffix = path.name.rpartition("-")
+        return [path.with_name(name)] if name and suffix in ("wal", "journal") else storage.sessions_with(path)
+
     def survey(self, folder: Path, subfolders: list[str], files: list[str]) -> list[Path]:
         if "message" in subfolders and any(folder.glob("message/ses_*")):
             # They are read with their sessions.

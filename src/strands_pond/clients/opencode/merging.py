@@ -14,14 +14,17 @@ _Name = tuple[int, str] | bytes
 
 
 class Merge:
-    """`is_current` says that the export is the latest. An older one adds what the store lacks, as deleted since."""
+    """`is_current` says that the export is the latest. An older one adds what the store lacks, as deleted since.
 
-    def __init__(self, view: View | None, is_current: bool) -> None:
+    With `first`, the export has only the messages from that position on.
+    """
+
+    def __init__(self, view: View | None, is_current: bool, first: int = 0) -> None:
         self._is_current = is_current
         self._start = self._end = view.end(MAIN) if view else 0
         self._was_deleted = deleted_in(view)
         self._deleted = dict(self._was_deleted)
-        self._stored = {name: (record, stored) for name, record, stored in _named(view)}
+        self._stored = {name: (record, stored) for name, record, stored in _named(view, first)}
         self._times = {(version_of(stored), created(stored)) for _, stored in self._stored.values()}
         self._versions = {version for version, _ in self._times}
 
@@ -83,8 +86,8 @@ def doubles(view: View) -> list[Record]:
     return [*earlier, Record(MAIN, DELETED, codec.encode(deleted))] if earlier else []
 
 
-def _named(view: View | None) -> Iterator[tuple[_Name, Record, Json]]:
-    for record in view.entries(MAIN) if view else ():
+def _named(view: View | None, first: int = 0) -> Iterator[tuple[_Name, Record, Json]]:
+    for record in view.entries(MAIN, first) if view else ():
         stored = codec.decode(record.body)
         yield _name(stored), record, as_object(stored)
 

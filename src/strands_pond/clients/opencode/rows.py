@@ -26,18 +26,12 @@ _FIELDS_2 = {
 }
 """Where the export of opencode 2 has the columns that it does not name as opencode 1 does."""
 
-_PARTS_1 = """
-    SELECT CAST(id AS TEXT), CAST(message_id AS TEXT), CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id
-"""
-_MESSAGES_1 = "SELECT CAST(id AS TEXT), CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY time_created, id"
-_PARTS_2 = """
-    SELECT CAST(message_id AS TEXT), CAST(data AS BLOB) FROM session_part WHERE session_id = ?
-    ORDER BY message_id, ordinal
-"""
-_MESSAGES_2 = """
-    SELECT CAST(id AS TEXT), CAST(type AS TEXT), CAST(data AS BLOB) FROM session_message WHERE session_id = ?
-    ORDER BY seq
-"""
+_FROM_MESSAGES_1 = "FROM message WHERE session_id = ?1 ORDER BY time_created, id LIMIT -1 OFFSET ?2"
+_FROM_MESSAGES_2 = "FROM session_message WHERE session_id = ?1 ORDER BY seq LIMIT -1 OFFSET ?2"
+_MESSAGES_1 = f"SELECT CAST(id AS TEXT), CAST(data AS BLOB) {_FROM_MESSAGES_1}"
+_MESSAGES_2 = f"SELECT CAST(id AS TEXT), CAST(type AS TEXT), CAST(data AS BLOB) {_FROM_MESSAGES_2}"
+_PARTS_1 = "SELECT CAST(id AS TEXT), CAST(message_id AS TEXT), CAST(data AS BLOB) FROM part WHERE {} ORDER BY id"
+_PARTS_2 = "SELECT CAST(message_id AS TEXT), CAST(data AS BLOB) FROM session_part WHERE {} ORDER BY message_id, ordinal"
 _BLOB = "media:"
 
 
@@ -57,30 +51,37 @@ class SessionReader:
         self._is_version_2 = "session_message" in contents
         self._columns = columns_of(database, table)
 
-    def export(self, row_id: int) -> Json:
+    def export(self, row_id: int, skipped: int = 0) -> Json:
+        """With `skipped`, less its first so many messages."""
         info = self._info(row_id)
         read_messages = self._messages_2 if self._is_version_2 else self._messages_1
-        return {"info": info, "messages": read_messages(text(info, "id"))}
+        return {"info": info, "messages": read_messages(text(info, "id"), skipped)}
 
-    def _messages_1(self, owner: str) -> list[Json]:
+    def _parts(self, query: str, from_messages: str, owner: str, skipped: int) -> apsw.Cursor:
+        if skipped:
+            return self._database.execute(query.format(f"message_id IN (SELECT id {from_messages})"), (owner, skipped))
+        return self._database.execute(query.format("session_id = ?"), (owner,))
+
+    def _messages_1(self, owner: str, skipped: int) -> list[Json]:
         parts = defaultdict(list)
-        for part_id, message_id, data in self._database.execute(_PARTS_1, (owner,)):
+        for part_id, message_id, data in self._parts(_PARTS_1, _FROM_MESSAGES_1, owner, skipped):
             if part := self._object(data, part_id):
                 parts[message_id].append({**part, "id": part_id, "sessionID": owner, "messageID": message_id})
         return [
             {"info": {**fields, "id": message_id, "sessionID": owner}, "parts": parts[message_id]}
-            for message_id, data in self._database.execute(_MESSAGES_1, (owner,))
+            for message_id, data in self._database.execute(_MESSAGES_1, (owner, skipped))
             if (fields := self._object(data, message_id))
         ]
 
-    def _messages_2(self, owner: str) -> list[Json]:
+    def _messages_2(self, owner: str, skipped: int) -> list[Json]:
         parts = defaultdict(list)
-        for message_id, data in self._database.execute(_PARTS_2, (owner,)) if "session_part" in self._contents else ():
+        has_parts = "session_part" in self._contents
+        for message_id, data in self._parts(_PARTS_2, _FROM_MESSAGES_2, owner, skipped) if has_parts else ():
             if part := self._object(data, message_id):
                 parts[message_id].append(part)
         messages = [
             {**fields, "id": message_id, "type": kind} | ({"content": parts[message_id]} if message_id in parts else {})
-            for message_id, kind, data in self._database.execute(_MESSAGES_2, (owner,))
+            for message_id, kind, data in self._database.execute(_MESSAGES_2, (owner, skipped))
             if (fields := self._object(data, message_id))
         ]
         for message in messages:

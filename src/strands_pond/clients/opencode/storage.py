@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ...errors import InvalidInputError
 from ..importer import Job
-from ..shared.fields import Json
+from ..shared.fields import Json, as_object, text
 from ..shared.lines import read_whole
 from ..shared.stamps import stamp_of
 from .entries import created
@@ -26,6 +26,17 @@ from .exports import import_export
 
 def is_session_file(path: Path) -> bool:
     return path.match("session/*/ses_*.json") and _folders_of(path)[0].parent.is_dir()
+
+
+def sessions_with(path: Path) -> list[Path]:
+    """The file of the session that has this message or part."""
+    if not path.match("msg_*.json") and not path.match("msg_*/prt_*.json"):
+        return []
+    with suppress(InvalidInputError, OSError):
+        name = f"{text(as_object(read_whole(path)), 'sessionID')}.json"
+        sessions = (folder for up in path.parents if up.name == "storage" for folder in up.glob("session/*"))
+        return [folder / name for folder in sessions if "/" not in name and (folder / name).is_file()]
+    return []
 
 
 def import_session(job: Job, path: Path) -> None:

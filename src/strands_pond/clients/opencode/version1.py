@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from ...log import clock
 from ...model import Message, Part, Usage
-from ..shared.fields import Json, as_object, count, obj, objects, text, tool_result, url_file
+from ..shared.fields import Json, as_object, count, items, kind_of, obj, objects, text, tool_result, url_file
 from ..shared.turns import as_said
-from .common import has_failed, is_instruction, items, kind_of, usage_of, with_results_last
+from .common import has_failed, is_instruction, usage_of, with_results_last
 
 CLEARED = "(This old result was cleared to save room.)"
 

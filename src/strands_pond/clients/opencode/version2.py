@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from ...log import clock
 from ...model import Message, Part
-from ..shared.fields import Json, as_object, base64_file, obj, objects, text, tool_result, url_file
+from ..shared.fields import Json, as_object, base64_file, items, kind_of, obj, objects, text, tool_result, url_file
 from ..shared.turns import as_said
-from .common import has_failed, is_instruction, items, kind_of, usage_of, with_results_last
+from .common import has_failed, is_instruction, usage_of, with_results_last
 
 _BOOKKEEPING = ("idle", "agent-switched", "model-switched", "location-switched")
 _HEADINGS = {"text/plain": "Attached file", "application/x-directory": "Attached directory"}

@@ -9,11 +9,14 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64
 
 from ...errors import InvalidInputError
 from ...log import codec
 from ...log.limits import MAX_RECORD_BYTES, MIB
+from .answers import MARK, Read, without_answers
 from .fields import as_object
 
 if sys.version_info >= (3, 14):
@@ -35,6 +38,8 @@ class Line(Struct, gc=False):
     entry: Any
     body: bytes
     _fingerprint: bytes = b""
+    original: bytes = b""
+    """The fingerprint that it has in its file, if that is another."""
 
     @property
     def fingerprint(self) -> bytes:
@@ -42,35 +47,69 @@ class Line(Struct, gc=False):
         self._fingerprint = self._fingerprint or codec.fingerprint(self.entry)
         return self._fingerprint
 
+    def without_answers(self, read: Read | None = None) -> "Line":
+        if MARK not in self.body or (entry := without_answers(self.entry, read)) is self.entry:
+            return self
+        return Line(entry, codec.encode(entry), original=self.fingerprint)
 
-def read_lines(path: Path, problems: list[str]) -> Iterator[Line]:
+
+class Cursor(Struct):
+    """How far a file has been read. It stops short of a line that is still being written."""
+
+    offset: int = 0
+    lines: int = 0
+    _hash: xxh3_64 = msgspec.field(default_factory=xxh3_64)
+
+    @property
+    def checksum(self) -> int:
+        return self._hash.intdigest() % 2**53
+
+    def advance(self, data: bytes) -> None:
+        self.offset += len(data)
+        self.lines += data.count(b"\n")
+        self._hash.update(data)
+
+    def copy(self) -> "Cursor":
+        return Cursor(self.offset, self.lines, self._hash.copy())
+
+
+def read_lines(path: Path, problems: list[str], cursor: Cursor | None = None) -> Iterator[Line]:
     """The file's JSON objects. A bad line is added to `problems`, as is whatever ends the reading early."""
     try:
         with _open(path) as file:
-            yield from _lines(path, file, problems)
+            yield from _lines(path, file, problems, cursor or Cursor())
     except InvalidInputError as error:
         problems.append(str(error))
     except (zstd.ZstdError, EOFError) as error:
         problems.append(f"{path}: cannot be decompressed: {error}")
 
 
-def _lines(path: Path, file: BufferedIOBase, problems: list[str]) -> Iterator[Line]:
-    bad_lines = last_filled = 0
-    for number, raw in enumerate(iter(partial(file.readline, MAX_RECORD_BYTES + 1), b""), 1):
+def _lines(path: Path, file: BufferedIOBase, problems: list[str], cursor: Cursor) -> Iterator[Line]:
+    bad_lines, last_filled = 0, cursor.lines
+    if cursor.offset:
+        file.seek(cursor.offset)
+    for number, raw in enumerate(iter(partial(file.readline, MAX_RECORD_BYTES + 1), b""), cursor.lines + 1):
         if len(raw) > MAX_RECORD_BYTES:
             raise InvalidInputError(f"{path}:{number}: the line is over {MAX_RECORD_BYTES // MIB} MiB.")
         if not (body := raw.removeprefix(codecs.BOM_UTF8).strip()):
             if number - last_filled >= MAX_BLANK_RUN:
                 raise InvalidInputError(f"{path}:{number}: gave up after {MAX_BLANK_RUN:,} blank lines in a row.")
+            cursor.advance(raw)
             continue
         last_filled = number
         try:
-            yield _parse(body)
+            line = _parse(body)
         except InvalidInputError as error:
-            if not _is_torn(raw):
-                problems.append(f"{path}:{number}: {error}")
+            if _is_torn(raw):
+                # Were the rest of it to come now, that would be read as a line of its own.
+                return
+            problems.append(f"{path}:{number}: {error}")
             if (bad_lines := bad_lines + 1) >= MAX_BAD_LINES:
                 raise InvalidInputError(f"{path}:{number}: gave up after {MAX_BAD_LINES:,} bad lines.") from None
+            cursor.advance(raw)
+        else:
+            cursor.advance(raw)
+            yield line
 
 
 def _is_torn(raw: bytes) -> bool:
@@ -102,9 +141,9 @@ def _open(path: Path) -> BufferedIOBase:
 
 def has_lines(path: Path, content: bytes, field: str) -> bool:
     """Whether the file has each line of `content` that has this field."""
-    present = {line.fingerprint for line in read_lines(path, [])}
-    wanted = (as_object(codec.parse_json(line)) for line in content.split(b"\n") if line)
-    return all(codec.fingerprint(entry) in present for entry in wanted if field in entry)
+    present = {line.without_answers().fingerprint for line in read_lines(path, [])}
+    wanted = (Line(as_object(codec.parse_json(body)), body) for body in content.split(b"\n") if body)
+    return all(line.without_answers().fingerprint in present for line in wanted if field in line.entry)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -116,6 +155,18 @@ def read_bytes(path: Path) -> bytes:
 def read_whole(path: Path) -> Any:
     """A file that is one JSON document."""
     return parse_document(read_bytes(path), path)
+
+
+def document_without_answers(data: bytes, read: Read | None = None) -> bytes:
+    """`without_answers`, for the bytes of a file, which need not be JSON."""
+    if MARK not in data:
+        return data
+    try:
+        old = codec.parse_input(data)
+    except InvalidInputError:
+        text: str = without_answers(data.decode(errors="surrogateescape"))
+        return text.encode(errors="surrogateescape")
+    return data if (new := without_answers(old, read)) is old else codec.to_line(codec.encode(new)).rstrip()
 
 
 def parse_document(data: bytes, name: object) -> Any:

@@ -5,7 +5,7 @@ on purpose, and are dropped only when a whole transcript is being matched agains
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 
 from ...log import REPEAT, Record, View, codec
@@ -17,11 +17,15 @@ _PAGE = 500
 
 
 class Tally:
-    """What one stream holds, kept up by reading only what was added to it."""
+    """What one stream holds, kept up by reading only what was added to it.
 
-    def __init__(self, stream: str, id_field: str = "") -> None:
+    Given a `start`, it is for the lines that follow those stored before it, which have no ids but `earlier_ids`.
+    """
+
+    def __init__(self, stream: str, id_field: str = "", start: int = 0, earlier_ids: Container[str] = ()) -> None:
         self._id_field = id_field
         self._stream = stream
+        self._start, self._earlier_ids = start, earlier_ids
         self._reset(0)
 
     def __len__(self) -> int:
@@ -40,6 +44,11 @@ class Tally:
         given = Counter[bytes]()
         for line in lines:
             marks, entry_id = 0, text(line.entry, self._id_field)
+            if view and entry_id and entry_id in self._unread_ids:
+                self._look_back(view)
+            if line.original and self._stored[line.original]:
+                # An SDK has stored it as it is.
+                continue
             if not entry_id:
                 if earlier is not None and self._stored:
                     given[line.fingerprint] += 1
@@ -58,7 +67,7 @@ class Tally:
 
     def _reset(self, epoch: int) -> None:
         self._epoch = epoch
-        self._end = 0
+        self._end, self._unread_ids = self._start, self._earlier_ids
         self._last: Record | None = None
         self._ids: set[str] = set()
         self._stored = Counter[bytes]()
@@ -68,14 +77,24 @@ class Tally:
             return self._reset(0)
         if view.head.epoch != self._epoch or (self._last and view.get(self._stream, self._last.slot) != self._last):
             self._reset(view.head.epoch)
+        for record, entry_id, fingerprints in self._read(view, self._end, view.end(self._stream)):
+            self._ids.add(entry_id)
+            self._stored.update(fingerprints)
+            self._end, self._last = record.position + 1, record
+        return None
+
+    def _look_back(self, view: View) -> None:
+        for _, entry_id, fingerprints in self._read(view, 0, self._start):
+            self._ids.add(entry_id)
+            self._stored.update(fingerprints if entry_id else ())
+        self._unread_ids = ()
+
+    def _read(self, view: View, start: int, stop: int) -> Iterator[tuple[Record, str, list[bytes]]]:
         ledger = cache(partial(Ledger.of, view))
         # A page at a time, so that memory does not grow with the session.
-        for start in range(self._end, view.end(self._stream), _PAGE):
-            for record in view.entries(self._stream, start, start + _PAGE):
+        for first in range(start, stop, _PAGE):
+            for record in view.entries(self._stream, first, min(first + _PAGE, stop)):
                 entry = codec.decode(record.body)
-                self._ids.add(text(as_object(entry), self._id_field))
-                self._stored[codec.fingerprint(entry)] += 1
                 # Its file still has it as it was before it was redacted.
-                self._stored.update(ledger().fingerprints(record) if record.is_replacement else ())
-                self._end, self._last = record.position + 1, record
-        return None
+                former = ledger().fingerprints(record) if record.is_replacement else ()
+                yield record, text(as_object(entry), self._id_field), [codec.fingerprint(entry), *former]

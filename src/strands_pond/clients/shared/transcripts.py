@@ -1,17 +1,21 @@
 """Importing a file of JSON lines into a stream, a run of lines at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
-from ...log import REPEAT, Change, Info, Key, View, clock, codec
+from ...log import REPEAT, Change, Info, Key, Record, View, clock, codec, last_entry
 from ...log.limits import MIB
 from ...model import Message
 from ..importer import Job, ReadChange
+from . import bookmarks
+from .answers import Read
+from .bookmarks import Bookmark, Prefix
 from .fields import Json, text
-from .lines import Line, read_lines
+from .lines import Cursor, Line, read_lines
 from .stamps import Stamp, micros, stamped
 from .tally import Tally
 
@@ -25,22 +29,75 @@ Finish = Callable[[View | None, Change, list[Json]], Change]
 """Completes a change that adds these entries: notes them in its info, and marks its records."""
 
 
+class _Skipped(NamedTuple):
+    """The lines that an earlier import took."""
+
+    epoch: int
+    bookmark: Bookmark
+    ids: Container[str]
+
+
 class LineFile:
     """A file being read. Its opening lines tell which program wrote it."""
+
+    trailer: Iterable[Line] = ()
+    """Lines from other files, to go after its own. The stamp has to have their numbers."""
+    skipped: _Skipped | None = None
+    _own_lines: Iterator[Line] | None = None
 
     def __init__(self, path: Path, stamp: Stamp) -> None:
         self.path = path
         self.stamp = stamp
         self.problems: list[str] = []
-        rest = read_lines(path, self.problems)
+        self._cursor = Cursor()
+        rest = read_lines(path, self.problems, self._cursor)
         self.opening = list(islice(rest, _OPENING_LINES))
         self.lines: Iterator[Line] = chain(self.opening, rest)
+        self._own_lines = None if path.suffix == ".zst" else self.lines
 
     def first_run(self) -> list[Json]:
         """As many entries as one write takes. They are still to come in `lines`."""
-        run, _, _ = next(_runs(self.lines))
+        is_own, (run, _, _) = self.lines is self._own_lines, next(_runs(self.lines))
         self.lines = chain(run, self.lines)
+        self._own_lines = self.lines if is_own else None
         return [line.entry for line in run]
+
+    def skip_imported(self, job: Job, key: Key, stream: str, id_field: str = "") -> bool:
+        """Leave in `lines` only what was added since the last import, if that is known, and say whether it is.
+
+        `import_lines` does this too. Call it first to save work that only a whole file needs.
+        """
+        if self.skipped or self.lines is not self._own_lines or self.stamp.numbers[0] < bookmarks.MIN_BYTES:
+            return bool(self.skipped)
+        with job.read(key) as view:
+            bookmark = Bookmark.of(view.head, self.stamp) if view else None
+            # A watcher has reported the file's problems. Any other import has to meet them again.
+            if not view or not bookmark or (bookmark.problems and not job.is_following):
+                return False
+            epoch = view.head.epoch
+        if (prefix := Prefix.up_to(bookmark, self.path, id_field, job.memory)) is None:
+            return False
+        self.skipped, self._cursor = _Skipped(epoch, bookmark, prefix), prefix.cursor.copy()
+        self.lines = self._own_lines = read_lines(self.path, self.problems, self._cursor)
+        self.trailer = ()
+        return True
+
+    def bookmark(self) -> Bookmark | None:
+        """Once all is read. There is none if `lines` was replaced, since what follows might have to be too."""
+        if self.lines is not self._own_lines or self._cursor.offset < bookmarks.MIN_BYTES:
+            return None
+        return Bookmark(self._cursor.offset, self._cursor.checksum, 0, self.count_problems())
+
+    def count_problems(self) -> int:
+        return len(self.problems) + (self.skipped.bookmark.problems if self.skipped else 0)
+
+
+class _End(NamedTuple):
+    """What the write of a file's last run notes."""
+
+    stamp: Stamp | None = None
+    bookmark: Bookmark | None = None
+    last_line: Line | None = None
 
 
 def import_lines(
@@ -49,7 +106,7 @@ def import_lines(
     key: Key,
     stream: str,
     info: Info,
-    read: Callable[[Json], Message | None],
+    read: Read,
     finish: Finish | None = None,
     id_field: str = "",
     tally: Tally | None = None,
@@ -58,30 +115,58 @@ def import_lines(
 
     Files that go into one stream can share a `tally`.
     """
+    if job.passes_over(info.source, key):
+        return
+    file.skip_imported(job, key, stream, id_field)
+    if skipped := file.skipped:
+        tally = Tally(stream, id_field, skipped.bookmark.position, skipped.ids)
     tally, earlier = Tally(stream, id_field) if tally is None else tally, Counter[bytes]()
 
-    def plan(run: list[Line], stamp: Stamp | None, view: View | None) -> Change | None:
+    def plan(run: list[Line], end: _End, view: View | None) -> Change | None:
+        if skipped and (view is None or view.head.epoch != skipped.epoch):
+            return None
         if view and codec.digest(stream) in view.head.info.deleted:
-            return Change(info=stamped(view.head.info, stamp), at=view.head.updated_at) if stamp else None
+            return Change(info=stamped(view.head.info, end.stamp), at=view.head.updated_at) if end.stamp else None
         missing = tally.missing(view, run, earlier)
-        if not missing and (view is None or stamp is None):
+        if not missing and view is None:
             return None
         added = [line.entry for line, _ in missing]
         first, last = _first_time(added), _first_time(reversed(added))
         new_info = view.head.info if view else info.but(created_at=info.created_at or first or clock.now())
         at = max(view.head.updated_at if view else new_info.created_at, last)
         messages = list(filter(None, (read(line.entry) for line, record in missing if not record.marks & REPEAT)))
-        change = ReadChange([record for _, record in missing], stamped(new_info, stamp), at, messages=messages)
+        new_info = stamped(new_info, end.stamp)
+        if end.bookmark and end.last_line and _is_level(view, stream, end.last_line, missing, messages):
+            position = (view.end(stream) if view else 0) + len(missing)
+            new_info = stamped(new_info, end.bookmark._replace(position=position).stamp(file.stamp))
+        if view and not missing and new_info == view.head.info:
+            return None
+        change = ReadChange([record for _, record in missing], new_info, at, messages=messages)
         return finish(view, change, added) if finish and added else change
 
-    for run, size, is_last in _runs(file.lines):
-        # A file with problems is read again next time, so that they are reported again.
-        stamp = file.stamp if is_last and not file.problems else None
-        job.add(file.path, key, info.source, partial(plan, run, stamp), size)
+    end = _End()
+    for run, size, is_last in _runs(line.without_answers(read) for line in file.lines):
+        last_line = run[-1] if run else end.last_line
+        end = _End(last_line=last_line)
+        if is_last:
+            run += file.trailer
+            # A file with problems is read again next time, so that they are reported again.
+            end = _End(None if file.count_problems() else file.stamp, file.bookmark(), last_line)
+        job.add(file.path, key, info.source, partial(plan, run, end), size)
         if not is_last:
             job.flush()
             earlier.update(line.fingerprint for line in run if not text(line.entry, id_field))
     job.problems += file.problems
+
+
+def _is_level(
+    view: View | None, stream: str, last: Line, missing: list[tuple[Line, Record]], messages: list[Message]
+) -> bool:
+    """Whether the store has none of the file's later lines. It may, from an SDK or from a newer copy of the file."""
+    stored = last_entry(view, stream)
+    if any(line is last for line, _ in missing):
+        return stored is None or bool(messages)
+    return stored is not None and codec.fingerprint(codec.decode(stored.body)) in (last.fingerprint, last.original)
 
 
 def _runs(lines: Iterable[Line]) -> Iterator[tuple[list[Line], int, bool]]:

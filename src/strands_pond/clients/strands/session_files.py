@@ -12,10 +12,11 @@ from ...log import MAIN, REDACTED, Change, Info, Record, View, clock, codec
 from ...log.limits import check_id
 from ..importer import Job
 from ..shared.fields import Json, as_object, obj, text
-from ..shared.lines import parse_document, read_bytes
+from ..shared.lines import document_without_answers, parse_document, read_bytes
 from ..shared.projects import DEFAULT_PROJECT
 from ..shared.stamps import Stamp, file_stamp, is_worked_on, last_left_at, left_at, micros, stamp_of, stamped
 from . import agent, slots
+from .messages import to_message
 
 SESSION_FILE = "session.json"
 
@@ -98,6 +99,7 @@ def _read(where: str, files: Iterable[tuple[str, bytes]]) -> _Session:
     agents: defaultdict[str, _Agent] = defaultdict(_Agent)
     values, updated_at = [], 0
     for name, data in files:
+        data = document_without_answers(data, lambda saved: to_message(obj(saved, "message")))
         document = as_object(slots.with_bytes(parse_document(data, f"{where}/{name}")))
         updated_at = max(updated_at, micros(document, "updated_at"))
         if match := _MULTI_AGENT_FILE.fullmatch(name):

@@ -5,13 +5,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from ...log import Change, Info, View, codec
+from ...model import Message
 from ..importer import Job
-from ..shared.fields import as_object
-from ..shared.lines import parse_document, read_bytes
+from ..shared.fields import Json, as_object, obj, objects
+from ..shared.lines import document_without_answers, parse_document, read_bytes
 from ..shared.projects import DEFAULT_PROJECT
 from ..shared.stamps import is_worked_on, last_left_at, left_at, micros
 from . import slots, snapshots
 from .drafts import Draft, Positions
+from .messages import to_message
 
 _SESSIONLESS = ("offloader/", "memory/")
 _HALF_WRITTEN = ".__strands_"
@@ -42,7 +44,7 @@ class Storages:
         with job.read(key) as view:
             stored = snapshots.read_value(view, name, to) if view else None
             is_erased = view is not None and codec.digest(slots.STORAGE + name) in view.head.info.deleted
-        if data == stored or is_erased:
+        if data == stored or is_erased or (data := document_without_answers(data, _users_side)) == stored:
             return job.count(key, 0)
         is_snapshot = _is_snapshot(path)
         written = (_taken_at(data, path) if is_snapshot else 0) or path.stat().st_mtime_ns // 1000
@@ -71,6 +73,13 @@ class Storages:
             if change and any(record.is_redaction for record in change.records):
                 job.redact(key, slots.SOURCE, change.records)
         return job.add(path, key, slots.SOURCE, plan, len(data))
+
+
+def _users_side(snapshot: Json) -> Message:
+    """A snapshot as one message, which has what the user said and what the model thought."""
+    messages = map(to_message, objects(obj(snapshot, "data"), "messages"))
+    parts = [part for said in messages for part in said.parts if said.role == "user" or part.type == "reasoning"]
+    return Message("user", parts)
 
 
 def _is_snapshot(path: Path) -> bool:

@@ -1,11 +1,13 @@
 """One import: what it has written, what it is about to, and which files it need not read."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from ... import clients
 from ...clients.importer import ErasedRelatives, ReadChange
@@ -23,6 +25,8 @@ from ..writer import Decision
 from .known import Known
 
 _BATCH_WRITES = 500
+_COPYING_MICROS = 2_000_000
+"""A client has written a fork's copy within this time of starting it."""
 
 
 class _Outcome(NamedTuple):
@@ -54,11 +58,15 @@ def _messages_in(source: str, change: Change) -> list[Message]:
 class StoreJob:
     """The store's side of the `Job` that importers are given."""
 
-    def __init__(self, scope: Scope, is_one_transcript: bool) -> None:
+    def __init__(
+        self, scope: Scope, is_one_transcript: bool, memory: MutableMapping[Any, Any] | None, is_following: bool
+    ) -> None:
         self.problems: list[str] = []
+        self.memory = LRUCache[Any, Any](1) if memory is None else memory
+        self.is_following = is_following
         self._scope = scope
         self._is_one_transcript = is_one_transcript
-        self._known = Known(scope, list_by_source=is_one_transcript)
+        self._known = Known(scope, is_one_transcript) if memory is None else Known.kept_in(memory, scope)
         self._writes: list[tuple[Key, Callable[[View | None], Decision[_Outcome]]]] = []
         self._size = 0
         self._records = Counter[Key]()
@@ -84,6 +92,12 @@ class StoreJob:
 
     def was_erased(self, session_id: str) -> bool:
         return self._known.was_erased(session_id)
+
+    def passes_over(self, source: str, key: Key) -> bool:
+        is_gone = clients.of(source).has_global_ids and self.was_erased(key.session_id)
+        if is_gone := is_gone and key not in self._known.heads(source):
+            self._erased.add(key)
+        return is_gone
 
     def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
         if relatives := self._known.erased_relatives(key, info):
@@ -143,7 +157,8 @@ class StoreJob:
             heads = self._known.heads(source)
             if clients.of(source).has_global_ids:
                 self._erase_orphans(heads)
-                families.compare(self._scope.writer, heads.values())
+                grown = self._known.families_of(source, self._origins) if self.is_following else heads.values()
+                families.compare(self._scope.writer, grown)
             for key in (key for key in self._records if key in heads and heads[key].info.unreadable):
                 self.problems.append(
                     f"{self._origins.get(key, key.project)}: no conversation could be read in session "
@@ -186,7 +201,7 @@ class StoreJob:
             return Decision(None, _Outcome(is_erased=True))
         if view is None:
             info = info.but(revision=clients.of(source).revision)
-        if change.records and info.compared:
+        if change.records and info.compared and not (view and self._is_own_turn(view.head, change, messages)):
             info = info.but(compared=False)
         if isinstance(where, Path) and str(where) not in info.sources:
             info = info.but(sources=[*info.sources, str(where)])
@@ -194,6 +209,21 @@ class StoreJob:
         return Decision(
             change, _Outcome(len(change.records), [kind for message in messages for kind in message.unknown])
         )
+
+    def _is_own_turn(self, head: Head, change: Change, added: Sequence[Message]) -> bool:
+        """Whether these are too late to be a relative's copy or original. That spares a watcher reading the family."""
+        before, after = (families.names_of(head.key, info) for info in (head.info, change.info or head.info))
+        if not self.is_following or before != after:
+            return False
+        # A subagent copies only as it starts. Any other relative may have taken its copy at any time.
+        times = [
+            other.info.created_at + _COPYING_MICROS
+            if other.key == head.key or other.info.subagent
+            else other.updated_at
+            for other in self._known.families_of(head.format, [head.key])
+        ]
+        said = [clock.to_micros(message.created_at) if message.created_at else 0 for message in added]
+        return min(said, default=change.at or 0) > max(times, default=0)
 
     def _joins(self, source: str, key: Key) -> bool:
         """Whether a file with this session's id belongs to it, though its folder says another project.

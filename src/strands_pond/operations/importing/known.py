@@ -1,8 +1,10 @@
 """What a store has of the sessions that an import may meet: those that are there, and those that were erased."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator, MutableMapping
 from functools import cache, cached_property
+from itertools import chain
+from typing import Any
 
 from ... import clients
 from ...clients.importer import ErasedRelatives
@@ -12,6 +14,8 @@ from ...stores.base import Listing
 from ..families import Families, root_name
 from ..scope import Scope
 from .upgrading import upgraded
+
+_MOST_READ_SINGLY = 200
 
 
 class Known:
@@ -24,6 +28,36 @@ class Known:
         self._by_id: defaultdict[tuple[str, str], set[Key]] = defaultdict(set)
         self._families: defaultdict[str, Families] = defaultdict(Families)
         self._identities = cache(self._read_identities)
+        self._versions: dict[Key, tuple[int, int]] = {}
+
+    @classmethod
+    def kept_in(cls, memory: MutableMapping[Any, Any], scope: Scope) -> "Known":
+        """For a watcher, which is not to list a large store at every turn."""
+        if not scope.store.is_local:
+            return cls(scope, list_by_source=False)
+        versions = scope.store.versions(scope.project)
+        known: Known | None = memory.get(cls)
+        if known is None or not known._catch_up(versions):
+            known = memory[cls] = cls(scope, list_by_source=False)
+        known._versions = versions
+        return known
+
+    def _catch_up(self, versions: dict[Key, tuple[int, int]]) -> bool:
+        """False if it is better to start afresh, as after an erasure."""
+        changed = [key for key, version in versions.items() if self._versions.get(key) != version]
+        if len(changed) > _MOST_READ_SINGLY or any(key not in versions for key in self._keys()):
+            return False
+        for client in clients.CLIENTS:
+            self.heads(client.source)
+        for view in filter(None, self._scope.store.read_many(changed)):
+            if Listing().admits(view.head):
+                self.note(view.head)
+        vars(self).pop("_tombstones", None)
+        self._identities.cache_clear()
+        return True
+
+    def _keys(self) -> Iterator[Key]:
+        return chain(self._versions, *self._heads.values())
 
     @property
     def sources(self) -> list[str]:
@@ -54,6 +88,14 @@ class Known:
         """Those in a folder's project come first."""
         self.heads(source)
         return sorted(self._by_id[source, session_id], key=lambda key: (not is_folder_key(key.project), key))
+
+    def families_of(self, source: str, keys: Iterable[Key]) -> list[Head]:
+        """These sessions, and all their relatives."""
+        heads, members = self.heads(source), set[Key]()
+        for key in keys:
+            if key in heads and key not in members:
+                members |= self._families[source].of(key)[0]
+        return [heads[key] for key in members if key in heads]
 
     def was_erased(self, name: str) -> bool:
         return bool(self._named(name))

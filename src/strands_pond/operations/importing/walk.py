@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, MutableMapping
 from pathlib import Path
+from typing import Any
 
 from ... import clients
 from ...clients.shared import lines
-from ...clients.shared.stamps import file_stamp
+from ...clients.shared.stamps import Stamp, file_stamp
 from ...clients.shared.transcripts import LineFile
 from ...errors import InvalidInputError, NotFoundError
 from ...stores import Options
@@ -22,7 +24,7 @@ _SESSION_NAME = re.compile(r"[0-9a-f]{12}\.jsonl")
 def import_path(
     scope: Scope, path: str | os.PathLike[str], options: Options, progress: Progress | None
 ) -> ImportReport:
-    walk = _Walk(scope, Path(os.path.abspath(os.path.expanduser(path))))
+    walk = Walk(scope, absolute(path))
     if isinstance(path, str) and path.startswith("s3://"):
         steps = walk.through_bucket(path, options)
     elif path and os.path.exists(walk.given):
@@ -35,12 +37,32 @@ def import_path(
     return walk.finish()
 
 
-class _Walk(StoreJob):
-    def __init__(self, scope: Scope, given: Path) -> None:
-        super().__init__(scope, is_one_transcript=given.name.endswith(lines.SUFFIXES))
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+class Walk(StoreJob):
+    """A watcher gives its `memory`, and after its first walk the files and folders that have `changed`."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        given: Path,
+        memory: MutableMapping[Any, Any] | None = None,
+        changed: Collection[Path] | None = None,
+        trusts_stamps: bool = True,
+    ) -> None:
+        is_one_transcript = memory is None and given.name.endswith(lines.SUFFIXES)
+        super().__init__(scope, is_one_transcript, memory, is_following=changed is not None)
         self.given = given
+        self._changed = changed
+        self._leading_to_changed: defaultdict[Path, set[str]] = defaultdict(set)
+        for step in (up for path in changed or () for up in (path, *path.parents)):
+            self._leading_to_changed[step.parent].add(step.name)
+        self._trusts_stamps = trusts_stamps
         self._importers = [client.importer()(self, given) for client in clients.CLIENTS]
-        self._taken: set[Path] = set()
+        self._guessers_last = sorted(self._importers, key=lambda importer: importer.is_last_resort)
+        self.taken: set[Path] = set()
         self._recognised = False
 
     def through_bucket(self, url: str, options: Options) -> Iterator[tuple[int, int]]:
@@ -65,14 +87,22 @@ class _Walk(StoreJob):
 
     def take(self, path: Path) -> None:
         """What is wrong with one path is reported, and the rest goes on."""
-        if path in self._taken:
+        if path in self.taken:
             return
-        self._taken.add(path)
+        self.taken.add(path)
         try:
             self._recognised |= self._offer(path)
         except InvalidInputError as error:
             self.problems.append(str(error) if str(path) in str(error) else f"{path}: {error}")
         except OSError as error:
+            self._report(error, path)
+
+    def is_unchanged(self, stamp: Stamp) -> bool:
+        return self._trusts_stamps and super().is_unchanged(stamp)
+
+    def _report(self, error: OSError, path: Path | None = None) -> None:
+        # A watcher is also told of files that are gone a moment later.
+        if not (self.is_following and isinstance(error, FileNotFoundError)):
             self.problems.append(f"{error.filename or path}: {error.strerror}")
 
     def _paths(self) -> Iterator[Path]:
@@ -81,13 +111,14 @@ class _Walk(StoreJob):
             yield self.given
             tops = [top for importer in self._importers for top in importer.companions(self.given) if top.is_dir()]
         for top in tops:
-            for name, folders, files in os.walk(
-                top, onerror=lambda e: self.problems.append(f"{e.filename}: {e.strerror}")
-            ):
+            for name, folders, files in os.walk(top, onerror=self._report):
                 folder = Path(name)
                 folders.sort()
                 for importer in self._importers:
                     yield from importer.survey(folder, folders, files)
+                if self._changed is not None and not any(up in self._changed for up in (folder, *folder.parents)):
+                    wanted = self._leading_to_changed[folder]
+                    folders[:], files[:] = ([name for name in names if name in wanted] for names in (folders, files))
                 yield from (folder / file for file in sorted(files) if not file.startswith(_APPLE_METADATA))
 
     def _offer(self, path: Path) -> bool:
@@ -105,7 +136,7 @@ class _Walk(StoreJob):
         if self.is_unchanged(stamp):
             return True
         file = LineFile(path, stamp)
-        if any(importer.take_lines(file) for importer in self._importers):
+        if any(importer.take_lines(file) for importer in self._guessers_last):
             return True
         # Any folder may hold other JSON lines. A file that is named like a session is one just begun, or gone bad.
         is_session = bool(_SESSION_NAME.search(path.name))
