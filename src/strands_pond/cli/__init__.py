@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from . import moving, reading, redacting, upkeep
+from . import mcp, moving, reading, redacting, upkeep
 from .context import Group
 
 
@@ -32,6 +32,7 @@ for command in (
     moving.resume,
     moving.export,
     moving.copy,
+    mcp.mcp,
     redacting.redact,
     redacting.scrub,
     upkeep.erase,

@@ -1,0 +1,105 @@
+"""Our own answers, wherever a transcript repeats them."""
+
+import json
+
+import anyio
+import pytest
+from strands.session import FileSessionManager
+
+from strands_pond.answers import PLACEHOLDER, replaced, sealed
+from strands_pond.claude import PondSessionStore
+
+from ..claude.transcripts import CWD, PROJECT, Transcript
+from ..importing.samples import contents
+from ..support.agents import agent_on
+
+SECRET = "zanzibar"
+BODY = "".join(f'line {n}: "{SECRET}" <in> C:\\new\\\tté 鷺 🦆 \\u00e9\\\n' for n in range(200))
+ANSWER = sealed(BODY)
+HEADER = ANSWER.partition("\n")[0]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        f"Wall time: 1 s\nOutput:\n{ANSWER}",
+        json.dumps([{"type": "text", "text": ANSWER}]),
+        json.dumps(json.dumps({"text": ANSWER}, ensure_ascii=False)).replace("<", "\\u003c"),
+        "\n".join(f"{number:6}\t{line}" for number, line in enumerate(ANSWER.split("\n"))),
+        f"{ANSWER[:900]}…1200 tokens truncated…{ANSWER[-900:]}",
+        f"{ANSWER[:900]}\n\n... [5,000 characters omitted] ...\n\n{ANSWER[-900:]}",
+        f"<persisted-output>\nPreview (first 2KB):\n{ANSWER[:2000]}\n...\n</persisted-output>",
+        ANSWER[:500],
+        ANSWER + sealed(ANSWER),
+    ],
+    ids=range(9),
+)
+def test_an_answer_is_known_however_it_is_written(written):
+    assert SECRET not in (stored := replaced(written)) and PLACEHOLDER in stored
+    assert replaced(stored) == stored
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER}\nMy own notes",
+        f"{HEADER}\nMy own notes, truncated\n{ANSWER[-24:]}",
+        ANSWER.replace("line 150", "my note"),
+        ANSWER.replace("line 150", "line 150 笔记"),
+        "[strands-pond answer 5-0000-00000000]\nnotes\n[end of answer 00000000]",
+    ],
+    ids=range(5),
+)
+def test_what_only_looks_like_an_answer_stays(text):
+    assert replaced(text) == text
+
+
+def test_what_surrounds_an_answer_stays():
+    assert replaced(f"before\n{ANSWER}\nafter") == f"before\n{PLACEHOLDER}\nafter"
+
+
+def asking():
+    session = Transcript().user("How was it fixed?").call("c", "mcp__anything__search")
+    return session.result("c", [{"type": "text", "text": ANSWER}], toolUseResult=[{"text": ANSWER}]).assistant("So")
+
+
+def test_results_subagents_and_spilled_files_lose_it_and_the_session_still_resumes(pond, sqlite_store, tmp_path):
+    session = asking()
+    path = session.write(tmp_path)
+    session.subagent("a1").user("Look").call("d").result("d", ANSWER).assistant(ANSWER).write(tmp_path)
+    (spills := path.with_suffix("") / "tool-results").mkdir()
+    (spills / "a.txt").write_text(ANSWER)
+    (spills / "b.json").write_text(json.dumps([{"type": "text", "text": ANSWER}], indent=2))
+
+    assert not pond.import_path(path).problems
+    assert not any(SECRET.encode() in data for data in contents(sqlite_store.folder).values())
+    assert [part.text for part in pond.history(session.id)[-2].parts] == [PLACEHOLDER]
+    session.turn("More").write(tmp_path)
+    assert pond.import_path(path).records == 2
+    resumed = pond.resume(session.id, "claude", CWD, folder=tmp_path / "projects", write_files=True)
+    assert (resumed.session_id, resumed.fidelity) == (session.id, "native")
+
+
+def test_what_the_user_pasted_and_signed_reasoning_stay(pond, tmp_path):
+    thought = {"type": "thinking", "thinking": ANSWER, "signature": "s"}
+    session = Transcript().turn(f"Is this right?\n{ANSWER}", [thought])
+    pond.import_path(session.write(tmp_path))
+    assert [message.parts[0].text for message in pond.history(session.id)] == [f"Is this right?\n{ANSWER}", ANSWER]
+
+
+def test_an_import_doubles_nothing_that_the_sdk_stored(pond, tmp_path):
+    session = asking()
+    anyio.run(PondSessionStore(pond).append, {"project_key": PROJECT, "session_id": session.id}, session.entries)
+    assert pond.import_path(session.write(tmp_path)).records == 0
+
+
+def test_strands_files_lose_it(pond, tmp_path):
+    result = {"toolUseId": "t", "status": "success", "content": [{"text": ANSWER}]}
+    messages = [
+        {"role": "user", "content": [{"text": "How?"}]},
+        {"role": "assistant", "content": [{"toolUse": {"toolUseId": "t", "name": "search", "input": {}}}]},
+        {"role": "user", "content": [{"toolResult": result}]},
+    ]
+    agent_on(FileSessionManager("chat", storage_dir=str(tmp_path / "files")), messages=messages)
+    pond.import_path(tmp_path / "files")
+    assert pond.history("chat")[-1].tool_text == PLACEHOLDER
