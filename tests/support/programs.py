@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from glob import glob
 from pathlib import Path
 
 import httpx
@@ -17,11 +18,18 @@ INSTALL = {
     "minio": "micromamba create -p DIR -c conda-forge minio-server",
     "codex": "npm install -g @openai/codex",
     "opencode": "npm install -g opencode-ai",
+    "pi": "npm install -g @earendil-works/pi-coding-agent (it needs Node 22)",
+    "gemini": "npm install -g @google/gemini-cli",
+    "initdb": "apt-get install postgresql",
+    "pgbouncer": "apt-get install pgbouncer",
 }
 RELEASES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "strands-pond-ci" / "releases"
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 _PATH = os.environ["PATH"]
 _PERSONAL = ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
+_PERSONAL += ("GEMINI_", "GOOGLE_", "PG", "PI_")
+# Debian keeps PostgreSQL's servers off a user's PATH.
+_SERVERS_PATH = os.pathsep.join([_PATH, *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True), "/usr/sbin"])
 
 
 def require(program, release=None):
@@ -30,7 +38,7 @@ def require(program, release=None):
     A release is an npm package and its version, such as `@openai/codex@0.46.0`. By default it is the one on PATH.
     """
     folder = release and release_folder(program, release)
-    if path := shutil.which(program, path=folder / "node_modules" / ".bin" if folder else _PATH):
+    if path := shutil.which(program, path=folder / "node_modules" / ".bin" if folder else _SERVERS_PATH):
         return path
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     if release:
