@@ -24,6 +24,8 @@ class Options:
     headers: Mapping[str, str] | None = None
     timeout: float = 60.0
     transport: Any = None
+    s3_timeout: float | None = None
+    """`timeout`, if the caller gave one. S3 tries a request again, so by default it waits less."""
 
 
 def resolve_url(url: str | os.PathLike[str] | None) -> str:
