@@ -1,6 +1,5 @@
 """Listing sessions, a page at a time."""
 
-import threading
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
@@ -33,7 +32,7 @@ class _Place(NamedTuple):
 
 _page_ends: TTLCache[tuple[str, str | None, str], _Place] = TTLCache(10_000, ttl=15 * 60)
 """Where recent pages ended. An id alone does not say, once its session has had a message and moved to the top."""
-_lock = threading.Lock()
+_lock = forks.new_lock()
 
 
 def list_sessions(scope: Scope, listing: Listing, before: Before | None) -> list[Session]:
@@ -79,11 +78,3 @@ def _place(scope: Scope, before: Session | str | tuple[datetime, str]) -> _Place
 def _place_now(scope: Scope, session_id: str) -> _Place:
     # The listing's own time for it, which on S3 can trail the log's.
     return _Place.of((listed_head(scope, scope.key(session_id)) or head_of(scope, session_id)).session())
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-forks.reset_in_child(_new_lock)
