@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_args
 from .errors import DamagedError, InvalidInputError, PondError
 from .log import clock
 from .log.limits import MAX_QUERY_LENGTH, check_count, check_id
-from .model import Hit, Message, Role, Session
-from .operations import copying, describing, erasing, reading, recovering, resuming, rewinding, usage
+from .model import Hit, Message, Project, Role, Session
+from .operations import browsing, copying, describing, erasing, reading, recovering, resuming, rewinding, usage
 from .operations.listing import Before, list_sessions
 from .operations.redacting import calls as redacting
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
@@ -104,6 +104,15 @@ class Pond:
         confined._scope = self._scope.narrowed(name)
         return confined
 
+    @property
+    def confined_to(self) -> str | None:
+        """The project of a handle that `project` made."""
+        return self._scope.project
+
+    def projects(self) -> list[Project]:
+        """The projects that have sessions, the latest updated first."""
+        return browsing.projects(self._scope)
+
     def sessions(
         self,
         source: str | None = None,
@@ -136,6 +145,10 @@ class Pond:
     def session(self, session_id: str) -> Session:
         return with_interrupts(self._scope, reading.head_of(self._scope, session_id)).session()
 
+    def children(self, session: Session | str, limit: int | None = None) -> list[Session]:
+        """The sessions that were forked, branched, converted or spawned from this one, the latest first."""
+        return browsing.children(self._scope, session, _optional_count(limit))
+
     def history(
         self,
         session_id: str,
@@ -144,6 +157,7 @@ class Pond:
         *,
         after: Message | str | None = None,
         around: Message | str | None = None,
+        from_start: bool = False,
         injected: bool = False,
         rewound: bool = False,
     ) -> list[Message]:
@@ -152,10 +166,13 @@ class Pond:
         Args:
             after: Give the first `limit` messages after this one instead.
             around: Give `limit` messages with this one in the middle.
+            from_start: Give the session's first `limit` messages instead.
             injected: Include what a client injected, such as its instructions and summaries.
             rewound: Include what `rewind` took back.
         """
-        page = reading.Page(_optional_count(limit), _message_id(before), _message_id(after), _message_id(around))
+        page = reading.Page(
+            _optional_count(limit), _message_id(before), _message_id(after), _message_id(around), from_start
+        )
         return reading.history(self._scope, session_id, page, injected, rewound)
 
     def update(
@@ -303,6 +320,10 @@ class Pond:
             max_tokens=max_tokens,
         )
         return resuming.resume(self._scope, session_id, request)
+
+    def resume_targets(self, source: str | None = None) -> list[str]:
+        """What `resume` takes as `to`. The client of a session from this source comes first."""
+        return browsing.resume_targets(source)
 
     def redact(
         self, session_id: str, message_id: Message | str, *, replacement: str = redacting.REPLACEMENT

@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from . import mcp, moving, reading, redacting, upkeep
+from . import mcp, moving, reading, redacting, ui, upkeep
 from .context import Group
 
 
@@ -28,6 +28,7 @@ for command in (
     reading.search,
     reading.sql,
     reading.usage,
+    ui.ui,
     moving.import_,
     moving.resume,
     moving.export,
