@@ -10,7 +10,7 @@ import httpx
 import msgspec
 from pydantic import BaseModel, ValidationError
 
-from ...errors import InvalidInputError, PondError, UnavailableError, UnsupportedError
+from ...errors import InvalidInputError, PondError, UnavailableError, UnsupportedError, worded
 from ...log import codec
 from .. import Options
 from . import wire
@@ -57,6 +57,7 @@ class Api:
             raise InvalidInputError("The server's URL is not valid. It has the form http://host:port.") from None
         self.url = str(self._base.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
         self._options = options
+        self._timeout = options.timeout or 60.0
         self._secrets = [self._base.password, *self._base.params.values(), *(options.headers or {}).values()]
         self._http: httpx.Client | None = None
 
@@ -81,7 +82,7 @@ class Api:
                 raise UnavailableError(f"{self.url} answered for {len(results)} of {len(batch)} events. Try again.")
 
     def sql(self, query: str, timeout: float | None = None) -> wire.SqlResponse:
-        seconds = min(math.ceil(timeout or self._options.timeout), 600)
+        seconds = min(math.ceil(timeout or self._timeout), 600)
         return self._post(
             "x/sql", _body(query=query, limit=wire.MAX_ROWS, timeout_seconds=seconds), wire.SqlResponse, seconds
         )
@@ -105,7 +106,7 @@ class Api:
             time.sleep(random.uniform(0.05, 0.1) * 2**attempt if attempt else 0)
             try:
                 response = self._connection().post(
-                    f"{self.url}/v1/{path}", content=body, timeout=max(self._options.timeout, wait)
+                    f"{self.url}/v1/{path}", content=body, timeout=max(self._timeout, wait)
                 )
             except httpx.HTTPError as error:
                 failure: PondError = UnavailableError(
@@ -140,9 +141,10 @@ class Api:
         try:
             error = wire.ErrorResponse.model_validate_json(response.content).error
         except ValidationError:
+            credentials = "Pass the proxy's credentials in " + worded("`headers`", "the URL")
             advice = {
-                401: "Pass the proxy's credentials in `headers`.",
-                403: "Pass the proxy's credentials in `headers`, or start pond with `--allowed-host` for this host.",
+                401: f"{credentials}.",
+                403: f"{credentials}, or start pond with `--allowed-host` for this host.",
                 404: "Check the URL, and that the server is pond 0.20.",
                 413: "Raise the proxy's limit on request size to 8 MiB.",
             }.get(response.status_code, "Check the server and any proxy in front of it, then try again.")
