@@ -20,6 +20,7 @@ INSTALL = {
     "opencode": "npm install -g opencode-ai",
     "pi": "npm install -g @earendil-works/pi-coding-agent (it needs Node 22)",
     "gemini": "npm install -g @google/gemini-cli",
+    "chromium": "apt-get install chromium",
     "initdb": "apt-get install postgresql",
     "pgbouncer": "apt-get install pgbouncer",
 }

@@ -22,10 +22,9 @@ class Options:
     s3_client: Any = None
     cache_dir: str | os.PathLike[str] | None = None
     headers: Mapping[str, str] | None = None
-    timeout: float = 60.0
+    timeout: float | None = None
+    """Each store has its own default."""
     transport: Any = None
-    s3_timeout: float | None = None
-    """`timeout`, if the caller gave one. S3 tries a request again, so by default it waits less."""
 
 
 def resolve_url(url: str | os.PathLike[str] | None) -> str:
