@@ -47,8 +47,8 @@ class Pond:
     """A store of agent sessions. Share one: it is safe across threads, event loops and `fork`.
 
     Args:
-        url: A file path, `s3://bucket/prefix` or `http://host:port`. By default `$STRANDS_POND_URL`, else `pond.db`
-            in the user's data folder.
+        url: A file path, `postgresql://…`, `s3://bucket/prefix` or `http://host:port`. By default `$STRANDS_POND_URL`,
+            else `pond.db` in the user's data folder.
         fsync: With False, a write to a file survives a killed process but not a power cut.
         create: With False, a file that does not exist is an error.
         embedder: For semantic search: a fastembed model's name, or a Strands `Embedder`.
@@ -56,7 +56,7 @@ class Pond:
         s3_client: For S3: the client itself.
         cache_dir: For S3: where the search index is kept.
         headers: For a server: HTTP headers, such as a proxy's token.
-        timeout: For S3 and a server: seconds to wait for a response.
+        timeout: Seconds to wait for a response. By default 8 for S3, which tries twice, and 60 for a server.
         transport: For a server: an httpx transport.
     """
 
@@ -71,7 +71,7 @@ class Pond:
         s3_client: Any = None,
         cache_dir: PathLike | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float = 60.0,
+        timeout: float | None = None,
         transport: Any = None,
     ) -> None:
         self._options = Options(fsync, create, boto_session, s3_client, cache_dir, headers, timeout, transport)
@@ -295,7 +295,7 @@ class Pond:
         write_files: bool | None = None,
         max_tokens: int | None = None,
     ) -> Resumed:
-        """Make a session ready to carry on in `strands`, `claude`, `codex` or `opencode`. It never overwrites.
+        """Make a session ready to carry on in a client, one of `resume_targets`. It never overwrites.
 
         Args:
             cwd: The folder that the client will run in. By default the session's own, else the current one.
