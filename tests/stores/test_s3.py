@@ -204,7 +204,7 @@ def test_closing_a_stale_writer_does_not_bring_back_an_erased_title(s3_store, lo
 
 def test_an_erasure_between_a_commit_and_its_head_leaves_no_title(s3_store):
     def erase_first(operation, request):
-        if operation == "PutObject" and "/heads/" in request.url:
+        if operation == "PutObject" and "/heads/" in request.url and "-next-" not in request.url:
             s3_store.open().project("default").erase("chat")
 
     writer, wire = watched(s3_store)

@@ -1,19 +1,20 @@
 """A remote log: a numbered series of commits, and the session in memory that replaying them gives."""
 
 import zlib
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 
 from ..errors import DamagedError, UnsupportedError
-from ..log import REMOVED, Change, Head, Info, Key, Record, Tombstone
+from ..log import Change, Head, Info, Key, Record, Tombstone, View
 from ..log.codec import to_bytes, to_text
 from ..log.limits import MAX_POSITION
 
 FORMAT = 1
 
-_MAGIC = b"POND"
+MAGIC = b"POND"
 
 Digests = tuple[str, str]
 _Slot = tuple[str, int | str]
@@ -90,14 +91,14 @@ class Frame(Struct):
             self.writers,
         )
         payload = msgspec.msgpack.encode(wire)
-        return b"".join([_MAGIC, bytes([FORMAT]), zlib.crc32(payload).to_bytes(4, "big"), payload])
+        return b"".join([MAGIC, bytes([FORMAT]), zlib.crc32(payload).to_bytes(4, "big"), payload])
 
     @classmethod
     def decode(cls, data: bytes, where: str) -> "Frame":
         payload = memoryview(data)[9:]
-        if data.startswith(_MAGIC) and data[4:5] > bytes([FORMAT]):
+        if data.startswith(MAGIC) and data[4:5] > bytes([FORMAT]):
             raise UnsupportedError(f"{where} has format {data[4]}, which is too new. Upgrade strands-pond.")
-        if not data.startswith(_MAGIC) or zlib.crc32(payload).to_bytes(4, "big") != data[5:9]:
+        if not data.startswith(MAGIC) or zlib.crc32(payload).to_bytes(4, "big") != data[5:9]:
             raise DamagedError(f"{where} is damaged. Restore it from a copy.")
         wire = msgspec.msgpack.decode(payload, type=_Wire)
         head = None
@@ -111,13 +112,26 @@ class Frame(Struct):
         return cls(wire.first, wire.last, head, records, wire.purged_at, wire.tombstones, wire.writers)
 
 
-class MemoryLog:
-    """A session as of commit `number`. While it has a head, it is a `View`."""
+class Log(ABC):
+    """A session as of commit `number`."""
+
+    size = 0
+    """About how many bytes of memory it takes."""
 
     def __init__(self, digests: Digests) -> None:
         self.digests = digests
         self.is_loaded = False
         self.reset()
+
+    @abstractmethod
+    def view(self) -> View | None: ...
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Forget the records."""
+
+    @abstractmethod
+    def _seq_of(self, stream: str, position: int) -> int | None: ...
 
     def reset(self) -> None:
         self.number = 0
@@ -127,21 +141,46 @@ class MemoryLog:
         self.writers: dict[int, str] = {}
         self.clear()
 
+    def next_frame(self, key: Key, change: Change) -> Frame:
+        """The commit that makes this change."""
+        if self.current is None:
+            change.check_against(key, [Tombstone(*self.digests, *tombstone) for tombstone in self.tombstones])
+        records: dict[_Slot, Record] = {}
+        for seq, record in enumerate(change.records, (self.current.version if self.current else 0) + 1):
+            place = (record.stream, record.slot)
+            kept = None
+            if isinstance(record.slot, int):
+                old = records.get(place)
+                kept = (old.body and old.seq) if old else self._seq_of(record.stream, record.slot)
+            records[place] = Record(*place, record.body, record.marks, kept or seq)
+        number = self.number + 1
+        head = change.applied_to(key, self.current)
+        return Frame(number, number, head, list(records.values()), number if change.purge else 0, self.tombstones)
+
+    def _move_to(self, frame: Frame) -> None:
+        """Take on all of the frame but its records."""
+        if frame.first == 1 or frame.head is None or (self.current and self.current.epoch != frame.head.epoch):
+            self.clear()
+        self.number, self.current, self.tombstones = frame.last, frame.head, frame.tombstones
+        self.purged_at = max(self.purged_at, frame.purged_at)
+        self.writers.update(frame.writers)
+
+
+class MemoryLog(Log):
+    """A log that has all its records in memory. While it has a head, it is a `View`."""
+
+    def view(self) -> View | None:
+        return self if self.current else None
+
     def clear(self) -> None:
         self.size = 0
         self._streams: dict[str, dict[int | str, Record]] = {}
         self._ends: dict[str, int] = {}
-        self._changed_at: dict[_Slot, int] = {}
 
     def apply(self, frame: Frame) -> None:
-        if frame.first == 1 or frame.head is None or (self.current and self.current.epoch != frame.head.epoch):
-            self.clear()
+        self._move_to(frame)
         for record in frame.records:
             self.put(record)
-            self._changed_at[record.stream, record.slot] = frame.last
-        self.number, self.current, self.tombstones = frame.last, frame.head, frame.tombstones
-        self.purged_at = max(self.purged_at, frame.purged_at)
-        self.writers.update(frame.writers)
 
     def put(self, record: Record) -> None:
         slots = self._streams.setdefault(record.stream, {})
@@ -154,28 +193,6 @@ class MemoryLog:
                 self._ends[record.stream] = max(self._ends[record.stream], record.slot + 1)
             else:
                 del self._ends[record.stream]
-
-    def next_frame(self, key: Key, change: Change) -> Frame:
-        """The commit that makes this change."""
-        if self.current is None:
-            change.check_against(key, [Tombstone(*self.digests, *tombstone) for tombstone in self.tombstones])
-        records: dict[_Slot, Record] = {}
-        for seq, record in enumerate(change.records, (self.current.version if self.current else 0) + 1):
-            place = (record.stream, record.slot)
-            old = records.get(place) or self.get(*place)
-            keeps_place = old and old.body and isinstance(record.slot, int)
-            records[place] = Record(*place, record.body, record.marks, old.seq if old and keeps_place else seq)
-        number = self.number + 1
-        head = change.applied_to(key, self.current)
-        return Frame(number, number, head, list(records.values()), number if change.purge else 0, self.tombstones)
-
-    def since(self, first: int) -> Frame:
-        """One frame for every commit from `first` on."""
-        changed = (place for place, number in self._changed_at.items() if number >= first)
-        records = (self.get(*place) or Record(*place, REMOVED) for place in changed)
-        kept = sorted((record for record in records if record.body or first > 1), key=lambda record: record.seq)
-        writers = {number: token for number, token in self.writers.items() if number >= first}
-        return Frame(first, self.number, self.current, kept, self.purged_at, self.tombstones, writers)
 
     @property
     def head(self) -> Head:
@@ -205,3 +222,7 @@ class MemoryLog:
 
     def get(self, stream: str, slot: int | str) -> Record | None:
         return self._streams.get(stream, {}).get(slot)
+
+    def _seq_of(self, stream: str, position: int) -> int | None:
+        record = self.get(stream, position)
+        return record.seq if record else None

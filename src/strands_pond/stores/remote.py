@@ -17,14 +17,14 @@ from ..log.limits import MIB
 from ..system import forks
 from ..system.threads import in_parallel
 from .base import Store
-from .frames import Digests, Frame, MemoryLog
+from .frames import Digests, Frame, Log
 
 _MEMORY_BYTES = 256 * MIB
 _READ_TOGETHER = 32
 _BYTES_PER_LOG = 8192
 _CONTENTION_SECONDS = 120
 
-_Log = TypeVar("_Log", bound=MemoryLog)
+_Log = TypeVar("_Log", bound=Log)
 
 
 class RemoteStore(Store, forks.Watcher, Generic[_Log]):
@@ -47,11 +47,11 @@ class RemoteStore(Store, forks.Watcher, Generic[_Log]):
     def read(self, key: Key) -> Iterator[View | None]:
         with self._locked(key.digests) as log:
             self._refresh(log, key)
-            yield log if log.current else None
+            yield log.view()
 
     def write(self, key: Key, plan: Plan) -> Head | None:
         def next_frame(log: _Log) -> Frame | None:
-            change = plan(log if log.current else None)
+            change = plan(log.view())
             return log.next_frame(key, change) if change else None
 
         with self._locked(key.digests) as log:
@@ -62,7 +62,7 @@ class RemoteStore(Store, forks.Watcher, Generic[_Log]):
         for start in range(0, len(keys), _READ_TOGETHER):
             logs = [(key, self._new_log(key.digests)) for key in keys[start : start + _READ_TOGETHER]]
             self._refresh_many(logs)
-            yield from (log if log.current else None for _, log in logs)
+            yield from (log.view() for _, log in logs)
 
     def _refresh_many(self, pairs: Sequence[tuple[Key, _Log]]) -> None:
         in_parallel(lambda pair: self._refresh(pair[1], pair[0]), pairs)

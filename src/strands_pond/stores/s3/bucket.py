@@ -1,7 +1,7 @@
 """The few S3 requests that the store makes, with their failures explained."""
 
 import random
-import threading
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,13 +9,13 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableError, UnsupportedError
-from ...system.threads import PARALLEL_REQUESTS, in_parallel
+from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableError, UnsupportedError, worded
+from ...system.threads import in_parallel
 from .. import Options
+from . import encryption
+from .connection import Connection
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -23,9 +23,8 @@ if TYPE_CHECKING:
 _RACE_TRIES = 10
 _DELETE_TRIES = 3
 _DELETE_BATCH = 1000
-
-# Making a client from a session is not safe across threads.
-_client_lock = threading.Lock()
+_LARGE_BODY = 64 * 1024
+_MANY_KEYS = 100
 
 
 class Stored(NamedTuple):
@@ -48,32 +47,33 @@ class Bucket:
     """A prefix in a bucket. Names are relative to it."""
 
     def __init__(self, url: str, options: Options) -> None:
+        url, self._encryption = encryption.split_url(url)
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         if not self._bucket or "@" in self._bucket:
             raise InvalidInputError("An S3 URL is s3://bucket/prefix. Credentials go in the usual AWS settings.")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
         self.url = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
-        config = Config(
-            retries={"mode": "standard", "max_attempts": 5},
-            max_pool_connections=4 * PARALLEL_REQUESTS,
-            connect_timeout=min(options.timeout, 10),
-            read_timeout=options.timeout,
-        )
-        with self._explained("connect"), _client_lock:
-            self._client: S3Client = options.s3_client or (options.boto_session or boto3.Session()).client(
-                "s3", config=config
-            )
+        with self._explained("connect"):
+            self._connection = Connection(options)
+            self._client: S3Client = self._connection.client()
         self.endpoint = self._client.meta.endpoint_url
 
+    def require_general_purpose(self) -> None:
+        if self._bucket.endswith(("--x-s3", "--xa-s3")):
+            raise UnsupportedError(
+                f"{self._bucket} is a directory bucket (S3 Express), which does not list its keys in order, so it "
+                "could lose messages. Use a general purpose bucket."
+            )
+
     def drop_connections(self) -> None:
-        self._client.close()
+        self._connection.drop()
 
     def create(self, name: str, body: bytes) -> bool:
         """Write an object unless it exists. False can also mean that this very write was retried after it landed."""
         with self._explained("PutObject"):
             for attempt in range(_RACE_TRIES):
                 try:
-                    self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=body, IfNoneMatch="*")
+                    self._put(name, body, IfNoneMatch="*")
                     return True
                 except ClientError as error:
                     if _status(error) == 412:
@@ -87,18 +87,18 @@ class Bucket:
     def put(self, name: str, body: bytes) -> str:
         """Write an object, and return its version."""
         with self._explained("PutObject"):
-            return (
-                self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=body).get("VersionId")
-                or "null"
-            )
+            return self._put(name, body).get("VersionId") or "null"
 
-    def get(self, name: str) -> bytes | None:
+    def get(self, name: str, part: range | None = None) -> bytes | None:
+        """None if there is no such object, or it ends before the part."""
+        request: dict[str, Any] = {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
         with self._explained("GetObject"):
             try:
-                return self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read()
+                return self._client.get_object(Bucket=self._bucket, Key=self._prefix + name, **request)["Body"].read()
             except ClientError as error:
                 # S3 says "denied" of a missing key, unless the caller may list the bucket.
-                if _code(error) == "NoSuchKey" or (_code(error) == "AccessDenied" and not self.objects(name)):
+                is_hidden = _code(error) == "AccessDenied" and not self.objects(name)
+                if is_hidden or _code(error) == "NoSuchKey" or _status(error) == 416:
                     return None
                 raise
 
@@ -150,7 +150,7 @@ class Bucket:
             # A failure comes for each key, in a response that says 200.
             for _ in range(_DELETE_TRIES):
                 with self._explained("DeleteObject and s3:DeleteObjectVersion"):
-                    response = self._client.delete_objects(
+                    response = self._connection.client(patient=len(batch) > _MANY_KEYS).delete_objects(
                         Bucket=self._bucket, Delete={"Objects": batch, "Quiet": True}
                     )
                 if not (
@@ -164,6 +164,32 @@ class Bucket:
                 first = failures[0]
                 raise self._explain("DeleteObjectVersion", first.get("Code", ""), first.get("Message") or "")
 
+    def _put(self, name: str, body: bytes, **conditions: str) -> Any:
+        def put(headers: encryption.Headers) -> Any:
+            request: dict[str, Any] = {"Bucket": self._bucket, "Key": self._prefix + name, **conditions, **headers}
+            return self._connection.client(patient=len(body) > _LARGE_BODY).put_object(Body=body, **request)
+
+        headers = self._encryption
+        try:
+            return put(headers)
+        except ClientError as error:
+            # Where the key is what is denied, other headers would only get round that.
+            if headers or _code(error) != "AccessDenied" or _is_about_kms(_message(error)):
+                raise
+            denial = error
+        for headers in encryption.candidates(self._client, self._bucket):
+            try:
+                response = put(headers)
+            except ClientError as error:
+                if _status(error) in (409, 412):
+                    self._encryption = headers
+                    raise
+                denial = error if _is_about_kms(_message(error)) and _status(error) == 403 else denial
+            else:
+                self._encryption = headers
+                return response
+        raise denial
+
     def _pages(self, prefix: str, after: str, recursive: bool) -> list[Any]:
         request: dict[str, Any] = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
         request.update({"StartAfter": self._prefix + after} if after else {})
@@ -176,34 +202,48 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            raise self._explain(action, _code(error), error.response.get("Error", {}).get("Message") or "") from error
+            raise self._explain(action, _code(error), _message(error)) from error
         except NoCredentialsError as error:
-            raise UnavailableError(
-                f"No AWS credentials were found for {self.url}. Set them up, or pass a session."
-            ) from error
+            remedy = worded("Set them up, or pass a session", "Set them up, or name a profile in AWS_PROFILE")
+            raise UnavailableError(f"No AWS credentials were found for {self.url}. {remedy}.") from error
         except ParamValidationError as error:
             raise InvalidInputError(f"{self.url} is not a valid place in S3: {error}") from error
         except BotoCoreError as error:
             raise UnavailableError(f"Cannot reach {self.url}: {error}. Check the endpoint, then try again.") from error
 
     def _explain(self, action: str, code: str, message: str) -> PondError:
+        said = f"{code}: {message}" if message else code
         if code == "NoSuchBucket":
-            return NotFoundError(f"The bucket {self._bucket!r} does not exist. Create it, or check the URL and region.")
-        is_lock = any(word in message.lower() for word in ("object lock", "worm", "retention", "legal hold"))
+            return NotFoundError(
+                f"The bucket {self._bucket!r} does not exist ({said}). Create it, or check the URL and region."
+            )
+        is_lock = any(word in message.lower() for word in ("object lock", "worm protected", "legal hold"))
         if is_lock or (code == "AccessDenied" and action.startswith("Delete") and self._has_object_lock()):
             return UnavailableError(
-                f"Object lock keeps {self.url} from deleting ({message}). Run this again once the lock has expired."
+                f"Object lock keeps {self.url} from deleting ({said}). Run this again once the lock has expired."
             )
         if code in ("AccessDenied", "403", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"):
-            return UnavailableError(f"Access denied on {self.url} ({code}). The credentials must allow s3:{action}.")
-        if code == "NotImplemented" and action == "PutObject":
-            return self.unsafe()
-        return UnavailableError(f"{action} failed on {self.url}: {code} {message}. Try again.")
+            return UnavailableError(f"Access denied on {self.url} ({said}). {self._remedy(action, code, message)}")
+        if code == "NotImplemented" and action == "PutObject" and not self._encryption:
+            return self.unsafe(f" ({said})")
+        return UnavailableError(f"{action} failed on {self.url} ({said}). Try again.")
 
-    def unsafe(self) -> UnsupportedError:
+    def _remedy(self, action: str, code: str, message: str) -> str:
+        if _is_about_kms(message):
+            return "The credentials must allow kms:GenerateDataKey and kms:Decrypt on the bucket's key."
+        if code not in ("AccessDenied", "403"):
+            return f"Check the credentials, which s3:{action} was refused with."
+        if action == "PutObject" and not self._encryption:
+            return (
+                "The credentials must allow s3:PutObject. If the bucket demands encryption headers, end the URL with "
+                "?sse=AES256 or ?sse=aws:kms&sse_kms_key_id=KEY."
+            )
+        return f"The credentials must allow s3:{action}."
+
+    def unsafe(self, said: str = "") -> UnsupportedError:
         return UnsupportedError(
-            f"The store at {self.url} does not honour create-only writes (If-None-Match), so it could lose messages. "
-            "Use one that does, such as Amazon S3 or a current MinIO."
+            f"The store at {self.url} does not honour create-only writes (If-None-Match), so it could lose messages"
+            f"{said}. Use one that does, such as Amazon S3 or a current MinIO."
         )
 
     def _has_object_lock(self) -> bool:
@@ -216,6 +256,14 @@ class Bucket:
 
 def _code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
+
+
+def _message(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Message") or ""
+
+
+def _is_about_kms(message: str) -> bool:
+    return re.search(r"\bkms:[A-Z]|\bKMS\b", message) is not None
 
 
 def _status(error: ClientError) -> int | None:

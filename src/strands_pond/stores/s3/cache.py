@@ -1,16 +1,22 @@
 """A local copy of the bucket's sessions, in the embedded store, whose index serves `search` and `sql`."""
 
+import os
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import DamagedError
-from ...log import Change, Head, Key, Record, View, all_records, differences
+import apsw
+
+from ...errors import DamagedError, NotFoundError, UnavailableError, worded
+from ...log import Change, Head, Key, View, differences
 from ...log.codec import to_bytes, to_text
-from ..frames import Digests, MemoryLog
+from ..frames import Digests
 from ..sqlite.store import SqliteStore
+from . import mirroring
+from .logs import S3Log
 
 _TABLES = """
     CREATE TABLE IF NOT EXISTS cached_projects (project TEXT PRIMARY KEY, beacon TEXT NOT NULL);
@@ -20,7 +26,15 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS cached_checks (project TEXT PRIMARY KEY, at REAL NOT NULL, evictions INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS cached_damage (
         project TEXT, session TEXT, problem TEXT NOT NULL, PRIMARY KEY (project, session));
+    CREATE TABLE IF NOT EXISTS cached_depths (
+        project TEXT, session TEXT, number INTEGER NOT NULL, writer TEXT, needs INTEGER NOT NULL,
+        omitted INTEGER NOT NULL, PRIMARY KEY (project, session));
+    CREATE INDEX IF NOT EXISTS cached_omissions ON cached_depths (project) WHERE omitted;
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
+"""
+_DEPTH = """
+    SELECT number, writer, needs, omitted FROM cached_depths NATURAL JOIN cached_sessions
+    WHERE project = ? AND session = ?
 """
 _DAMAGE_RECHECK_SECONDS = 60
 
@@ -31,33 +45,55 @@ class Wanted(NamedTuple):
     digests: Digests
     announced: str
     lease_ends: float
+    expected: int = 0
+
+
+class Depth(NamedTuple):
+    """How far a session has been read, and how much of it."""
+
+    number: int = 0
+    writer: str | None = None
+    """Whose that commit is, which tells it from another in a bucket that was put back to an earlier state."""
+    needs: int = 0
+    omitted: int = 0
 
 
 class Copy(NamedTuple):
     """One session as it was read from the bucket."""
 
     digests: Digests
-    number: int
+    depth: Depth
     head: Head | None
-    records: list[Record]
     announced: str
     recheck_at: float | None
     """When its writer's lease ends, after which it must be read once more."""
     read_at: float
+    changes: mirroring.Changes = mirroring.NOTHING
+    base: Depth = Depth()
+    """What the cache must have for the changes to be enough."""
+    purged_at: int = 0
+    is_awaited: bool = False
     damage: str | None = None
 
     @classmethod
-    def of(cls, log: MemoryLog, wanted: Wanted, read_at: float) -> "Copy":
-        records = all_records(log) if log.current else []
+    def of(cls, log: S3Log, wanted: Wanted, read_at: float, cached: Depth, needs: int) -> "Copy":
+        needs |= cached.needs
+        is_usable = cached.writer == log.writer_of(cached.number) and not needs & cached.omitted
+        base = cached if is_usable and cached.writer else Depth()
+        changes = mirroring.changes(log.contents, base.number, needs)
+        depth = Depth(log.number, log.writer_of(log.number), needs, (base.omitted | changes.omitted) & ~needs)
         recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
-        return cls(log.digests, log.number, log.current, records, wanted.announced, recheck_at, read_at)
+        is_awaited = log.number < wanted.expected
+        announced = "" if is_awaited else wanted.announced
+        return cls(
+            log.digests, depth, log.current, announced, recheck_at, read_at, changes, base, log.purged_at, is_awaited
+        )
 
     @classmethod
     def damaged(cls, error: DamagedError, wanted: Wanted, read_at: float) -> "Copy":
         """It is read again from time to time, since a mended object changes nothing that a listing shows."""
-        return cls(
-            wanted.digests, 0, None, [], wanted.announced, read_at + _DAMAGE_RECHECK_SECONDS, read_at, str(error)
-        )
+        recheck_at = read_at + _DAMAGE_RECHECK_SECONDS
+        return cls(wanted.digests, Depth(), None, wanted.announced, recheck_at, read_at, damage=str(error))
 
 
 class Cache:
@@ -75,14 +111,19 @@ class Cache:
                 self._store = None
             if self._store is None:
                 try:
-                    store = SqliteStore(self.path, fsync=False)
-                except DamagedError:
-                    for path in self.path.parent.glob(f"{self.path.name}*"):
-                        path.unlink(missing_ok=True)
-                    store = SqliteStore(self.path, fsync=False)
-                with store.database.writing() as connection:
-                    connection.execute(_TABLES)
-                self._store = store
+                    self._store = self._open()
+                except (OSError, NotFoundError, UnavailableError) as error:
+                    if (
+                        isinstance(error, UnavailableError)
+                        and os.access(self.path, os.W_OK)
+                        and os.access(self.path.parent, os.W_OK)
+                    ):
+                        raise
+                    remedy = worded("Pass another as `cache_dir`", "Name another in XDG_CACHE_HOME")
+                    raise UnavailableError(
+                        f"The cache folder {self.path.parent} is not writable. Search, SQL, status and copies need "
+                        f"one. {remedy}."
+                    ) from error
             return self._store
 
     def markers(self, project_digest: str | None) -> dict[str, str]:
@@ -101,6 +142,24 @@ class Cache:
         )
         return [(Wanted((project, session), head, at), number) for project, session, head, at, number in rows]
 
+    def depth(self, digests: Digests) -> Depth:
+        rows = self._rows(_DEPTH, *digests)
+        return Depth(*rows[0]) if rows else Depth()
+
+    def lacking(self, project_digest: str | None, needs: int) -> list[Wanted]:
+        """The sessions of which something was left out that is needed now."""
+        rows = self._rows(
+            "SELECT project, session, head, coalesce(recheck_at, 0) FROM cached_depths NATURAL JOIN cached_sessions "
+            "WHERE omitted AND omitted & ?2 AND (?1 IS NULL OR project = ?1)",
+            project_digest,
+            needs,
+        )
+        return [Wanted((project, session), head, at) for project, session, head, at in rows]
+
+    def numbers(self, project_digest: str) -> dict[Digests, int]:
+        rows = self._rows("SELECT project, session, number FROM cached_sessions WHERE project = ?", project_digest)
+        return {(project, session): number for project, session, number in rows}
+
     def versions(self, project_digest: str | None) -> dict[Key, tuple[int, int]]:
         rows = self._rows(
             "SELECT key_project, key_id, epoch, version FROM cached_sessions "
@@ -114,7 +173,7 @@ class Cache:
         return [problem for (problem,) in self._rows(query, project_digest)]
 
     def holds(self, digests: Digests) -> bool:
-        return self.path.exists() and bool(
+        return os.path.exists(self.path) and bool(
             self._rows("SELECT 1 FROM cached_sessions WHERE project = ? AND session = ?", *digests)
         )
 
@@ -122,27 +181,7 @@ class Cache:
         store = self.store
         with store.database.writing() as connection:
             for copy in copies:
-                number, read_at, project, session_id, epoch = connection.execute(
-                    "SELECT number, read_at, key_project, key_id, epoch FROM cached_sessions "
-                    "WHERE project = ? AND session = ?",
-                    copy.digests,
-                ).get or (0, 0.0, None, None, None)
-                # Another process shares the cache, and may have read a later state meanwhile.
-                if number > copy.number and read_at >= copy.read_at:
-                    continue
-                head = copy.head
-                if project is not None and session_id is not None and (head is None or head.epoch != epoch):
-                    store.drop(Key(to_text(project), to_text(session_id)))
-                if head:
-                    store.write(head.key, lambda view: _mirror(copy, view))  # noqa: B023 - called at once
-                identity = (*map(to_bytes, head.key), head.epoch, head.version) if head else (None,) * 4
-                connection.execute(
-                    "INSERT OR REPLACE INTO cached_sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (*copy.digests, copy.number, copy.announced, copy.recheck_at, time.time(), *identity),
-                )
-                connection.execute("DELETE FROM cached_damage WHERE project = ? AND session = ?", copy.digests)
-                if copy.damage:
-                    connection.execute("INSERT INTO cached_damage VALUES (?, ?, ?)", (*copy.digests, copy.damage))
+                self._update(store, connection, copy)
         store.recover(None)
 
     def note_markers(
@@ -165,7 +204,7 @@ class Cache:
                 "SELECT project, max(max(read_at), coalesce(at, 0)) FROM cached_sessions "
                 "LEFT JOIN cached_checks USING (project) WHERE key_id IS NOT NULL GROUP BY project"
             )
-            if self.path.exists()
+            if os.path.exists(self.path)
             else ()
         )
 
@@ -180,15 +219,8 @@ class Cache:
         store = self.store
         with store.database.writing() as connection:
             for digests in sessions:
-                query = "DELETE FROM cached_sessions WHERE project = ? AND session = ? RETURNING key_project, key_id"
-                for project, session_id in connection.execute(query, digests).fetchall():
-                    if isinstance(project, bytes) and isinstance(session_id, bytes):
-                        store.drop(Key(to_text(project), to_text(session_id)))
-            connection.execute("DELETE FROM cached_projects WHERE project = ?", (project_digest,))
-            connection.execute(
-                "INSERT INTO cached_checks VALUES (?, 0, 1) ON CONFLICT DO UPDATE SET evictions = evictions + 1",
-                (project_digest,),
-            )
+                self._forget(store, connection, digests)
+            self._start_over(connection, project_digest)
         store.recover(None)
 
     def evictions(self, project_digest: str | None) -> int:
@@ -200,13 +232,70 @@ class Cache:
         if self._store:
             self._store.release()
 
+    def _update(self, store: SqliteStore, connection: apsw.Connection, copy: Copy) -> None:
+        number, read_at, epoch = connection.execute(
+            "SELECT number, read_at, epoch FROM cached_sessions WHERE project = ? AND session = ?",
+            copy.digests,
+        ).get or (0, 0.0, None)
+        had, head = Depth(*connection.execute(_DEPTH, copy.digests).get or ()), copy.head
+        # Another process shares the cache, and may have read a later state meanwhile, or another part of this one.
+        is_deeper = had.omitted & copy.depth.needs
+        if number > copy.depth.number and read_at >= copy.read_at:
+            return self._start_over(connection, copy.digests[0]) if is_deeper else None
+        if copy.base.number and (is_deeper or not copy.base.number <= had.number <= copy.depth.number):
+            self._forget(store, connection, copy.digests)
+            return self._start_over(connection, copy.digests[0])
+        # What was left out would go in last, and the index takes the order of writing for the session's.
+        if head is None or head.epoch != epoch or is_deeper:
+            self._forget(store, connection, copy.digests)
+        depth = copy.depth._replace(omitted=copy.depth.omitted | (had.omitted if copy.base.number else 0))
+        if head:
+            store.write(head.key, partial(_mirror, copy, copy.purged_at > number))
+        identity = (*map(to_bytes, head.key), head.epoch, head.version) if head else (None,) * 4
+        connection.execute(
+            "INSERT OR REPLACE INTO cached_sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*copy.digests, copy.depth.number, copy.announced, copy.recheck_at, time.time(), *identity),
+        )
+        connection.execute("INSERT OR REPLACE INTO cached_depths VALUES (?, ?, ?, ?, ?, ?)", (*copy.digests, *depth))
+        connection.execute("DELETE FROM cached_damage WHERE project = ? AND session = ?", copy.digests)
+        if copy.damage:
+            connection.execute("INSERT INTO cached_damage VALUES (?, ?, ?)", (*copy.digests, copy.damage))
+        # Whoever asked for more than this has may be about to search it.
+        return self._start_over(connection, copy.digests[0]) if had.needs & depth.omitted else None
+
+    def _forget(self, store: SqliteStore, connection: apsw.Connection, digests: Digests) -> None:
+        query = "DELETE FROM cached_sessions WHERE project = ? AND session = ? RETURNING key_project, key_id"
+        for project, session_id in connection.execute(query, digests).fetchall():
+            if isinstance(project, bytes) and isinstance(session_id, bytes):
+                store.drop(Key(to_text(project), to_text(session_id)))
+
+    def _start_over(self, connection: apsw.Connection, project_digest: str) -> None:
+        """Make whoever is catching this project up, or asking about it, do so again."""
+        connection.execute("DELETE FROM cached_projects WHERE project = ?", (project_digest,))
+        connection.execute(
+            "INSERT INTO cached_checks VALUES (?, 0, 1) ON CONFLICT DO UPDATE SET evictions = evictions + 1",
+            (project_digest,),
+        )
+
+    def _open(self) -> SqliteStore:
+        try:
+            store = SqliteStore(self.path, fsync=False)
+        except DamagedError:
+            for path in self.path.parent.glob(f"{self.path.name}*"):
+                path.unlink(missing_ok=True)
+            store = SqliteStore(self.path, fsync=False)
+        with store.database.writing() as connection:
+            connection.execute(_TABLES)
+        return store
+
     def _rows(self, query: str, *params: str | float | None) -> list[Any]:
         with self.store.database.reading() as connection:
             return connection.execute(query, params).fetchall()
 
 
-def _mirror(copy: Copy, view: View | None) -> Change:
+def _mirror(copy: Copy, is_purged: bool, view: View | None) -> Change:
     assert copy.head is not None
-    records = differences(copy.records, view)
-    purge = view is not None and any(not record.body or record.is_replacement for record in records)
+    changed = differences(copy.changes.records, view)
+    records = [record for record in changed if record.body or not copy.changes.is_unchanged(record)]
+    purge = view is not None and (is_purged or any(record.is_replacement for record in records))
     return Change(records, copy.head.info, copy.head.updated_at, purge, copy.head.epoch)

@@ -3,29 +3,39 @@
     projects/<project>/heads/<session>.<commit>.<updated at>.<source>.<tombstones>     the session's info
     projects/<project>.changed                                                     rewritten after any head
 
-A new commit's head is a lease: for `LEASE_SECONDS` its writer may commit again without another.
+A writer may be killed just after a commit, so it gives *notice* first: a head whose name ends in `-next-<nonce>`, which
+tells caches to await the commit after its own. If that commit leaves the info as it is, the notice is its head too.
+Otherwise the notice has no info, which sends listings to the log, and a head follows the commit.
+
+Either is a lease: for `LEASE_SECONDS` its writer may commit again without another.
 """
 
 import logging
 import secrets
 import threading
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from ...errors import PondError
+from ...errors import DamagedError, PondError
 from ...log import Head
 from ...system.threads import in_parallel
 from ..base import Listing
 from ..frames import Digests, Frame
-from .bucket import Bucket
-from .logs import S3Log, project_folder
+from .bucket import Bucket, Version
+from .logs import S3Log
+from .names import project_folder
 
 logger = logging.getLogger(__name__)
 
 LEASE_SECONDS = 2.0
 
+_AWAITED_SECONDS = 900
+"""After this long, a commit that has not come is taken to have died with its writer."""
+_NOTICE = "-next-"
 _ERASED = "erased"
 _MARKER = ".changed"
 
@@ -40,22 +50,69 @@ class Announcement(NamedTuple):
     source: str | None
     """None if the session is erased."""
     has_tombstones: bool
-    lease_left: float
+    is_notice: bool
+    age: float
 
     @classmethod
-    def parse(cls, name: str, age: float) -> "Announcement":
+    def parse(cls, name: str, age: float = 0) -> "Announcement":
         _, project, _, rest = name.split("/", 3)
-        session, number, updated_at, source, tombstones = rest.split(".")
-        lease_left = max(LEASE_SECONDS + 1 - age, 0)
+        session, number, updated_at, source, ending = rest.split(".")
+        tombstones, notice, _ = ending.partition(_NOTICE)
+        known_source = None if source == _ERASED else source
         return cls(
-            name,
-            (project, session),
-            int(number),
-            int(updated_at),
-            None if source == _ERASED else source,
-            tombstones != "0",
-            lease_left,
+            name, (project, session), int(number), int(updated_at), known_source, tombstones != "0", bool(notice), age
         )
+
+    @property
+    def rank(self) -> tuple[int, bool, str]:
+        return self.number, self.is_notice, self.name
+
+    @property
+    def is_blank(self) -> bool:
+        return self.is_notice and self.source is None
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.is_notice and self.age < _AWAITED_SECONDS
+
+
+class Sign(NamedTuple):
+    """What a session's heads tell a cache."""
+
+    tag: str
+    """It changes when they do."""
+    lease_left: float
+    expected: int
+    """The commit that is on its way, if it has not landed."""
+
+    @classmethod
+    def of(cls, heads: list[Announcement]) -> "Sign":
+        lease_left = max(LEASE_SECONDS + 1 - min(head.age for head in heads), 0)
+        expected = max((head.number + 1 for head in heads if head.is_awaited), default=0)
+        return cls(" ".join(head.name for head in heads), lease_left, expected)
+
+
+def _is_head(name: str) -> bool:
+    return name.count(".") == 4
+
+
+def _newest(versions: Iterable[Version], *written: str) -> Announcement | None:
+    names = [*written, *(version.name for version in versions if _is_head(version.name))]
+    return max(map(Announcement.parse, names), key=lambda head: head.rank, default=None)
+
+
+def _name_of(digests: Digests, frame: Frame) -> str:
+    head = frame.head
+    updated_at, source = (head.updated_at, _in_name(head.info.source)) if head else (0, _ERASED)
+    return f"{_heads_of(digests)}{frame.last:012}.{updated_at}.{source}.{len(frame.tombstones)}"
+
+
+def _heads_of(digests: Digests) -> str:
+    return f"{project_folder(digests[0])}heads/{digests[1]}."
+
+
+def _frame_of(log: S3Log, head: Head | None) -> Frame:
+    return Frame(log.number, log.number, head, tombstones=log.tombstones)
 
 
 def _in_name(source: str) -> str:
@@ -63,41 +120,38 @@ def _in_name(source: str) -> str:
 
 
 class Catalog:
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: Bucket, new_log: Callable[[Digests], S3Log]) -> None:
         self._bucket = bucket
+        self._new_log = new_log
         self._frames: LRUCache[str, Frame] = LRUCache(50_000)
         self._lock = threading.Lock()
 
-    def announce(self, log: S3Log, purge: bool = False) -> None:
-        """Publish the log's head, and delete its earlier ones. Only a purge fails if they cannot be deleted."""
-        head = log.current
-        prefix = f"{project_folder(log.digests[0])}heads/{log.digests[1]}."
-        source = _in_name(head.info.source) if head else _ERASED
-        name = f"{prefix}{log.number:012}.{head.updated_at if head else 0}.{source}.{len(log.tombstones)}"
-        frame = Frame(log.number, log.number, head, tombstones=log.tombstones)
-        self._bucket.put(name, frame.encode())
-        with self._lock:
-            self._frames[name] = frame
+    def give_notice(self, log: S3Log, head: Head | None) -> bool:
+        """Say that the log's next commit is coming. `head` is what that results in, if the info stays the same.
 
-        def signal() -> None:
-            self._bucket.put(f"projects/{log.digests[0]}{_MARKER}", secrets.token_bytes(16))
+        False if the log turns out to be behind. It may have been erased, and its title must not come back.
+        """
+        earlier = self._bucket.versions(_heads_of(log.digests)) if head else []
+        number, newest = log.number, _newest(earlier)
+        if newest and newest.number > number:
+            log.refresh()
+            if log.number != number:
+                return False
+        name = self._put(log, head, _NOTICE + secrets.token_hex(4))
+        _together(partial(self._signal, log), partial(_if_possible, partial(self._delete_older, earlier, name)))
+        return True
 
-        def prune() -> None:
-            try:
-                self.prune(log.digests, name)
-            except PondError as error:
-                if purge:
-                    raise
-                logger.warning("The write is stored, but its earlier heads were not deleted: %s", error)
+    def announce(self, log: S3Log, purge: bool = False, signal: bool = True) -> None:
+        """Publish the log's head, and delete its earlier ones. Only a purge fails if they cannot be deleted.
 
-        in_parallel(lambda step: step(), [signal, prune])
-        log.announced = name
+        The project's marker can do without a `signal` if caches are awaiting this very commit.
+        """
+        prune = partial(self.prune, log.digests, self._put(log, log.current))
+        _together(prune if purge else partial(_if_possible, prune), partial(self._signal, log) if signal else None)
 
-    def prune(self, digests: Digests, written: str = "") -> None:
+    def prune(self, digests: Digests, *written: str) -> None:
         """Delete all of a session's heads but the newest. Even the one just written may be out of date already."""
-        versions = self._bucket.versions(f"{project_folder(digests[0])}heads/{digests[1]}.")
-        newest = max([written, *(found.name for found in versions)])
-        self._bucket.delete([found for found in versions if found.name != newest])
+        self._delete_older(self._bucket.versions(_heads_of(digests)), *written)
 
     def page(self, listing: Listing, announced: list[Announcement], newer: Mapping[Digests, Head | None]) -> list[Head]:
         """The names give the order, so only the heads of the page are downloaded. `newer` ones replace theirs."""
@@ -144,11 +198,21 @@ class Catalog:
 
     def listed(self, project_digest: str, session_digest: str = "") -> list[Announcement]:
         """Each session's newest head."""
-        return list({found.digests: found for found in self.all_listed(project_digest, session_digest)}.values())
+        sessions = self.by_session(project_digest, session_digest).values()
+        blank = in_parallel(self._from_log, (heads for heads in sessions if heads[-1].is_blank))
+        return [heads[-1] for heads in sessions if not heads[-1].is_blank] + blank
 
-    def all_listed(self, project_digest: str, session_digest: str = "") -> list[Announcement]:
+    def signs(self, project_digest: str) -> dict[Digests, Sign]:
+        return {digests: Sign.of(heads) for digests, heads in self.by_session(project_digest).items()}
+
+    def by_session(self, project_digest: str, session_digest: str = "") -> dict[Digests, list[Announcement]]:
+        """Each session's heads, the newest last. There is one, unless a write is under way or was cut short."""
         items = self._bucket.objects(f"{project_folder(project_digest)}heads/{session_digest}")
-        return [Announcement.parse(item.name, item.age) for item in items if item.name.count(".") == 4]
+        heads = (Announcement.parse(item.name, item.age) for item in items if _is_head(item.name))
+        found = defaultdict(list)
+        for head in sorted(heads, key=lambda head: head.rank):
+            found[head.digests].append(head)
+        return found
 
     def frames(self, announcements: list[Announcement]) -> dict[Digests, Frame]:
         with self._lock:
@@ -157,14 +221,52 @@ class Catalog:
         known.update(zip((found.digests for found in missing), in_parallel(self._download, missing), strict=True))
         return {digests: frame for digests, frame in known.items() if frame}
 
+    def _put(self, log: S3Log, head: Head | None, ending: str = "") -> str:
+        frame = _frame_of(log, head)
+        name = _name_of(log.digests, frame) + ending
+        self._bucket.put(name, frame.encode())
+        self._remember(name, frame)
+        log.announced = name
+        return name
+
+    def _signal(self, log: S3Log) -> None:
+        self._bucket.put(f"projects/{log.digests[0]}{_MARKER}", secrets.token_bytes(16))
+
+    def _delete_older(self, versions: list[Version], *written: str) -> None:
+        if newest := _newest(versions, *written):
+            self._bucket.delete([version for version in versions if version.name != newest.name])
+
+    def _from_log(self, heads: list[Announcement]) -> Announcement:
+        """The head that is to follow a notice with no info."""
+        log = self._new_log(heads[-1].digests)
+        try:
+            log.refresh()
+        except DamagedError:
+            return next((head for head in reversed(heads) if not head.is_blank), heads[-1])
+        frame = _frame_of(log, log.current)
+        self._remember(name := _name_of(log.digests, frame), frame)
+        return Announcement.parse(name)
+
+    def _remember(self, name: str, frame: Frame) -> None:
+        with self._lock:
+            self._frames[name] = frame
+
     def _download(self, announcement: Announcement) -> Frame | None:
-        while (data := self._bucket.get(announcement.name)) is None:
+        if (data := self._bucket.get(announcement.name)) is None:
             # A newer head has replaced it since the listing.
             newer = [found for found in self.listed(*announcement.digests) if found.name != announcement.name]
-            if not newer:
-                return None
-            announcement = newer[0]
+            return self.frames(newer).get(announcement.digests)
         frame = Frame.decode(data, f"{self._bucket.url}/{announcement.name}")
-        with self._lock:
-            self._frames[announcement.name] = frame
+        self._remember(announcement.name, frame)
         return frame
+
+
+def _together(*steps: Callable[[], None] | None) -> None:
+    in_parallel(lambda step: step(), filter(None, steps))
+
+
+def _if_possible(prune: Callable[[], None]) -> None:
+    try:
+        prune()
+    except PondError as error:
+        logger.warning("A session's earlier heads were not deleted: %s", error)

@@ -1,7 +1,7 @@
 """Bringing the cache up to date with the bucket, in one request if nothing has changed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ...system.threads import PARALLEL_REQUESTS, in_parallel
 from ..frames import Digests
@@ -18,8 +18,12 @@ def catch_up(
     read: Callable[[Wanted], Copy],
     project_digest: str | None,
     is_urgent: Callable[[Digests, int], bool],
+    also: Callable[[], Iterable[Wanted]],
 ) -> SqliteStore:
-    """A session under a lease is read again when that ends, or now if `is_urgent` says so of its cached commit."""
+    """A session under a lease is read again when that ends, or now if `is_urgent` says so of its cached commit.
+
+    `also` gives those to read though nothing new has been announced of them.
+    """
     while True:
         store, evictions, started = cache.store, cache.evictions(project_digest), time.time()
         markers, known = catalog.markers(project_digest), cache.markers(project_digest)
@@ -30,19 +34,23 @@ def catch_up(
             for session, number in cache.leased(project_digest)
             if session.lease_ends <= now or is_urgent(session.digests, number)
         }
-        for project, listed in zip(changed, in_parallel(catalog.listed, changed), strict=True):
+        wanted.update((session.digests, session) for session in also())
+        for project, listed in zip(changed, in_parallel(catalog.signs, changed), strict=True):
             cached = cache.announced(project)
-            for head in listed:
-                if cached.pop(head.digests, None) != head.name:
-                    lease_ends = time.time() + head.lease_left if head.lease_left else 0
-                    wanted[head.digests] = Wanted(head.digests, head.name, lease_ends)
+            for digests, sign in listed.items():
+                if cached.pop(digests, None) != sign.tag:
+                    lease_ends = time.time() + sign.lease_left if sign.lease_left else 0
+                    wanted[digests] = Wanted(digests, sign.tag, lease_ends, sign.expected)
             wanted.update((digests, Wanted(digests, "", 0)) for digests in cached)
 
         # The newest last: by then their leases may have ended, and they need no second reading.
-        queue = sorted(wanted.values(), key=lambda session: session.lease_ends)
+        queue, awaited = sorted(wanted.values(), key=lambda session: session.lease_ends), set[str]()
         for start in range(0, len(queue), _BATCH):
-            cache.update(in_parallel(read, queue[start : start + _BATCH]))
-        noted = {project: markers.get(project, "") for project in changed}
+            copies = in_parallel(read, queue[start : start + _BATCH])
+            cache.update(copies)
+            awaited.update(copy.digests[0] for copy in copies if copy.is_awaited)
+        # A project with a commit on its way is listed again next time, since its writer may never say more.
+        noted = {project: markers.get(project, "") for project in changed if project not in awaited}
         if cache.note_markers(noted, store, project_digest, evictions):
             if project_digest:
                 cache.note_checked([project_digest], started)

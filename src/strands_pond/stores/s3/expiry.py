@@ -58,7 +58,7 @@ class Expiry:
         current = {}
         if can_ask:
             with suppress(PondError):
-                current = {head.digests: head.name for head in self._catalog.listed(project)}
+                current = {digests: sign.tag for digests, sign in self._catalog.signs(project).items()}
         cached = self._cache.announced(project)
         if changed := [digests for digests, name in cached.items() if current.get(digests) != name]:
             self._cache.evict(project, changed)

@@ -1,108 +1,113 @@
 """One session's objects: commits, and the packs that they are compacted into.
 
-    projects/<project>/logs/<session>/commit-<number>
-    projects/<project>/logs/<session>/pack-<last>-<first, counted down>
-
 A commit is one create-only write. Once it is packed it is deleted, which frees its number, and a stale writer could
 then "create" it and believe itself heard. Two rules prevent that. A writer checks its first commit after anyone
 else's by listing the log. And such a handover's commit is blanked, never deleted, so the writer before it, which
 does not check, finds its next number taken.
+
+A pack refers to earlier objects, and another writer may be making one at any time. So an object that the newest pack
+does not refer to is deleted in only three cases:
+
+- It is a small commit, or a pack of format 1. Nothing ever refers to those.
+- It is older than a purge. A pack that follows a purge refers to nothing before it but pinned bodies, and those leave
+  every later pack alike.
+- The pack's maker wrote its last commit, and then finds nothing newer. The next commit is then its own or a handover,
+  so whoever makes the next pack will have seen this one.
 """
 
 import math
 import secrets
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from ...errors import DamagedError, PondError
+from ...log import Head
 from ...system.threads import in_parallel
-from ..frames import Digests, Frame, MemoryLog
-from .bucket import Bucket, Version
+from ..frames import Digests, Frame, Log
+from .bucket import Bucket, Stored, Version
+from .contents import Contents
+from .layout import SMALL_COMMIT, Layer, locate, pages_in, tail_needed
+from .names import Item, Pack, as_holder, cover, last_of, log_folder, name_of, parse, project_folder
+from .packing import PAGE_BYTES, Made, make_commit, make_pack
+from .ranges import MissingError, Ranges, Recent
+from .view import S3View
+
+_Result = TypeVar("_Result")
 
 COMMITS_PER_PACK = 13
 """A restore reads up to this many commits, and compaction costs two requests, on average, for this many."""
-_GROWTH = 4
-"""Each pack is at least this many times the size of the next, so that a log has few."""
+_LOOSE_BYTES = 128 * 1024
+"""Loose rows are read whenever a log is opened, so more than this are packed at once."""
+_WHOLE_BYTES = 48 * 1024
+"""Commits are downloaded whole, the smallest first, up to this much. That saves a request for each that is wanted."""
+_COMMIT_TAIL = 2048
+_PAGE_MEMORY = 400
 _LISTING_TRIES = 8
-_HIGHEST = 10**12 - 1
 
 
-class Pack(NamedTuple):
-    first: int
-    last: int
-    size: int
-
-    @property
-    def name(self) -> str:
-        # A pack sorts after the commits and packs that it replaces, so a paged listing cannot miss both.
-        return f"pack-{self.last:012}-{_HIGHEST - self.first:012}"
-
-    def contains(self, other: "Pack") -> bool:
-        return self[:2] != other[:2] and self.first <= other.first and other.last <= self.last
+class StoredLog(NamedTuple):
+    number: int
+    age: float
+    """That of its latest commit."""
+    has_leftovers: bool
+    """Whether it has objects that its pack may have replaced."""
 
 
-def project_folder(project_digest: str) -> str:
-    return f"projects/{project_digest}/"
+def stored_logs(bucket: Bucket, project_digest: str) -> dict[Digests, StoredLog]:
+    found: defaultdict[Digests, dict[Item, Stored]] = defaultdict(dict)
+    for stored in bucket.objects(f"{project_folder(project_digest)}logs/"):
+        if (item := parse(stored.name)) is not None:
+            found[project_digest, stored.name.split("/")[3]][item] = stored
+
+    def summary(items: dict[Item, Stored]) -> StoredLog:
+        number, whole = max(map(last_of, items)), next(iter(cover(items)), Pack(0, 0))
+        age = max(stored.age for item, stored in items.items() if last_of(item) == number)
+        return StoredLog(number, age, any(i != whole and s.size and last_of(i) <= whole.last for i, s in items.items()))
+
+    return {digests: summary(items) for digests, items in found.items()}
 
 
-def _commit_name(number: int) -> str:
-    return f"commit-{number:012}"
-
-
-def _parse(name: str, size: int) -> Pack | int | None:
-    match name.rpartition("/")[2].split("-"):
-        case ["commit", number] if number.isdecimal():
-            return int(number)
-        case ["pack", last, first] if last.isdecimal() and first.isdecimal():
-            return Pack(_HIGHEST - int(first), int(last), size)
-    return None
-
-
-def _cover(packs: Iterable[Pack], after: int) -> list[Pack]:
-    """The fewest packs that carry a log on from this commit."""
-    candidates, cover = list(packs), []
-    while reaching := [pack for pack in candidates if pack.first <= after + 1 <= pack.last]:
-        cover.append(max(reaching, key=lambda pack: (pack.last, -pack.first)))
-        after = cover[-1].last
-    return cover
-
-
-def stored_logs(bucket: Bucket, project_digest: str) -> dict[Digests, bool]:
-    """A project's logs, and whether each has an object that a pack of the whole log replaces."""
-    found: defaultdict[Digests, list[tuple[Pack | int | None, int]]] = defaultdict(list)
-    for item in bucket.objects(f"{project_folder(project_digest)}logs/"):
-        found[project_digest, item.name.split("/")[3]].append((_parse(item.name, item.size), item.size))
-
-    def has_leftovers(items: list[tuple[Pack | int | None, int]]) -> bool:
-        whole = next(iter(_cover((item for item, _ in items if isinstance(item, Pack)), 0)), Pack(0, 0, 0))
-        return any(
-            whole.contains(item) if isinstance(item, Pack) else bool(item and size and item <= whole.last)
-            for item, size in items
-        )
-
-    return {digests: has_leftovers(items) for digests, items in found.items()}
-
-
-class S3Log(MemoryLog):
-    def __init__(self, digests: Digests, bucket: Bucket) -> None:
-        super().__init__(digests)
+class S3Log(Log):
+    def __init__(self, digests: Digests, bucket: Bucket, recent: Recent) -> None:
         self._bucket = bucket
-        self._folder = f"{project_folder(digests[0])}logs/{digests[1]}/"
+        self._folder = log_folder(digests)
+        self._ranges = Ranges(bucket, self._folder, recent)
         self._token = secrets.token_hex(8)
-        self._packs: list[Pack] = []
+        self._skipped = 0
+        """The commits that `salvage` passed over."""
+        self._is_patient = False
+        self.latest: tuple[int, Head | None] = (0, None)
+        """Its number and head, for those who look without its lock."""
         self.announced = ""
         """The name of the head that this process last wrote."""
+        self.expected = 0
+        """The commit that this process last gave notice of."""
         self.lease_ends = -math.inf
         self.purge_orders: list[str] = []
         """Those that this process has to carry out."""
+        super().__init__(digests)
 
     @property
     def needs_packing(self) -> bool:
-        return self.number - (self._packs[-1].last if self._packs else 0) >= COMMITS_PER_PACK
+        return self.number - self._packed >= COMMITS_PER_PACK or self._is_heavy
 
-    def refresh(self, own: Frame | None = None) -> None:
+    def view(self) -> S3View | None:
+        return S3View(self, self.current) if self.current else None
+
+    def reset(self) -> None:
+        super().reset()
+        self._layers: dict[Item, Layer] = {}
+        """Those that it is made of, in order: packs, and then commits."""
+        self._ranges.tails.clear()
+
+    def clear(self) -> None:
+        self.contents, self.size = Contents(self._ranges), 0
+
+    def refresh(self, own: Layer | None = None) -> None:
         """Catch up with the bucket. `own` is a commit that need not be downloaded."""
         for _ in range(_LISTING_TRIES):
             # Compaction may delete what was listed before it is read, and the next listing then has its pack.
@@ -113,70 +118,89 @@ class S3Log(MemoryLog):
             f"{self._bucket.url}/{self._folder} has lost a commit after {self.number}. Restore it from a copy."
         )
 
+    def download(self) -> None:
+        """Catch up, and read every record from the bucket into a memory of its own."""
+        self._ranges.recent = Recent(math.inf)
+        self.refresh()
+        self.patiently(lambda: self.contents.download())
+
+    def patiently(self, read: Callable[[], _Result]) -> _Result:
+        """Run something that reads records. If compaction has moved them, catch up and run all of it again."""
+        if self._is_patient:
+            return read()
+        while True:
+            self._is_patient, packs = True, self._packs
+            try:
+                return read()
+            except MissingError as error:
+                self.refresh()
+                if self._packs == packs:
+                    raise DamagedError(f"{error} is damaged or missing. Restore it from a copy.") from None
+            finally:
+                self._is_patient = False
+
     def salvage(self) -> None:
         """Catch up past commits that are damaged or lost. The log is then fit only to be erased."""
-        for item in self._bucket.objects(self._folder):
-            if isinstance(found := _parse(item.name, item.size), Pack):
-                self.number = max(self.number, found.last)
-            elif found is not None:
-                self.number = max(self.number, found)
-                # Any of them may have been a handover.
-                self.writers[found] = ""
-        self.writers.setdefault(1, "")
-        self._packs, self.is_loaded = [], True
+        items = self._listed("")
+        self.number = self._skipped = max(map(last_of, items), default=0)
+        # Any of them may have been a handover.
+        self.writers = dict.fromkeys([1, *(item for item in items if isinstance(item, int))], "")
+        self.is_loaded = True
 
     def commit(self, frame: Frame) -> bool:
         number = frame.last
-        is_handover = self._writer_of(self.number) != self._token
+        is_handover = self.writer_of(self.number) != self._token
         frame.writers = {number: self._token} if is_handover else {}
+        made = make_commit(self.contents, self.current, frame)
+        self._keep(made)
         try:
-            created = self._bucket.create(self._folder + _commit_name(number), frame.encode())
+            created = self._bucket.create(self._folder + name_of(number), made.data)
             if created and (number == 1 or not is_handover):
-                self.apply(frame)
+                self._apply(number, made.layer)
                 return True
-            self.refresh(frame if created else None)
+            self.refresh(made.layer if created else None)
         except BaseException as error:
             if isinstance(error, PondError) and self._has_landed(number):
                 return True
             # It may land yet. Under a new token it cannot be mistaken for a later commit.
             self._token = secrets.token_hex(8)
             raise
-        is_mine = self._writer_of(number) == self._token
+        is_mine = self.writer_of(number) == self._token
         if created and not is_mine:
-            self.sweep()
+            self.sweep(unheard=number)
         return is_mine
 
     def compact(self, thrifty: bool = False) -> None:
-        """Pack the latest commits, or all of them if a purge is due. Then delete what the pack replaces."""
-        packs = self._packs if self._packs and self._packs[0].last >= self.purged_at else []
-        if not packs or packs[-1].last < self.number:
-            body = self.since(packs[-1].last + 1 if packs else 1).encode()
-            kept, size = len(packs), len(body)
-            while kept and packs[kept - 1].size < _GROWTH * size:
-                kept -= 1
-                size += packs[kept].size
-            first = packs[kept - 1].last + 1 if kept else 1
-            body = body if kept == len(packs) else self.since(first).encode()
-            pack = Pack(first, self.number, len(body))
-            self._bucket.create(self._folder + pack.name, body)
-            self._packs = [*packs[:kept], pack]
+        """Pack the latest commits, and leave out what a purge has to remove. Then delete what the pack replaces."""
         # Sweeping takes two requests, so routine compaction leaves it to every other pack.
-        if not thrifty or self.number // COMMITS_PER_PACK % 2:
+        is_sweep_due = not thrifty or self._is_heavy or self.number // COMMITS_PER_PACK % 2
+        self.patiently(self._pack)
+        if is_sweep_due:
             self.sweep()
 
-    def sweep(self) -> None:
-        """Remove every version of every object that a pack replaces."""
-        found = [(version, _parse(version.name, version.size)) for version in self._bucket.versions(self._folder)]
-        packs = [item for version, item in found if isinstance(item, Pack) and version.is_current]
-        cover = _cover(packs, 0)
-        # Beyond its own number, this log does not know which commits are handovers.
-        packed = min(cover[-1].last if cover else 0, self.number)
+    def sweep(self, unheard: int = 0) -> None:
+        """Remove every version of every object that is of no more use, such as this writer's `unheard` commit."""
+        versions = self._bucket.versions(self._folder)
+        found = [(version, item) for version in versions if (item := parse(version.name)) is not None]
+        packs, packed = self._packs, self._packed
+        in_use = {holder for pack in packs for holder in self._layers[pack].holders()}
+        is_settled = self.writer_of(packed) == self._token and all(last_of(item) <= packed for _, item in found)
+        safe_up_to = packed if is_settled else self.purged_at if self._is_purged else 0
+
+        def is_useless(item: Item, size: int) -> bool:
+            if isinstance(item, Pack) and not item.is_indexed:
+                return any(pack.contains(item) for pack in packs)
+            if item in packs or last_of(item) > packed or as_holder(item) in in_use:
+                return False
+            if isinstance(item, Pack):
+                # The pack at a purge is the first that is clean, so another writer may be building on it.
+                return item.last < safe_up_to
+            return item <= safe_up_to or item == unheard or size <= SMALL_COMMIT
+
         doomed: list[Version] = []
         fences: list[Version] = []
         for version, item in found:
-            if isinstance(item, Pack):
-                doomed += [version] if any(pack.contains(item) for pack in packs) else []
-            elif item is not None and item <= packed:
+            if is_useless(item, version.size):
                 if item not in self.writers:
                     doomed.append(version)
                 elif version.size:
@@ -185,43 +209,120 @@ class S3Log(MemoryLog):
         blanks = dict(zip(to_blank, in_parallel(lambda name: self._bucket.put(name, b""), to_blank), strict=True))
         self._bucket.delete(doomed + [fence for fence in fences if fence.id and fence.id != blanks.get(fence.name)])
 
-    def _try_refresh(self, own: Frame | None) -> bool:
-        after = self._folder + _commit_name(self.number - 1) if self.number else ""
-        items = [_parse(item.name, item.size) for item in self._bucket.objects(self._folder, after)]
-        commits = {item for item in items if isinstance(item, int)}
-        packs = [item for item in items if isinstance(item, Pack)]
-        latest = max([0, *commits, *(pack.last for pack in packs)])
+    def writer_of(self, number: int) -> str | None:
+        if not 0 < number <= self.number:
+            return None
+        handovers = sorted(self.writers)
+        return self.writers[handovers[bisect_right(handovers, number) - 1]]
+
+    @property
+    def _packs(self) -> list[Pack]:
+        return [item for item in self._layers if isinstance(item, Pack)]
+
+    @property
+    def _packed(self) -> int:
+        return max((pack.last for pack in self._packs), default=0)
+
+    @property
+    def _is_purged(self) -> bool:
+        return any(pack.last >= self.purged_at for pack in self._packs[:1])
+
+    @property
+    def _is_heavy(self) -> bool:
+        return self.contents.loose_bytes > _LOOSE_BYTES
+
+    def _seq_of(self, stream: str, position: int) -> int | None:
+        row = self.contents.row(*locate(stream, position))
+        return row.seq if row else None
+
+    def _pack(self) -> None:
+        purge = bool(self.purged_at) and not self._is_purged
+        if self._packed == self.number and not purge:
+            return
+        frame = Frame(1, self.number, self.current, [], self.purged_at, self.tombstones, dict(self.writers))
+        pack, made = Pack.up_to(self.number), make_pack(self.contents, frame, purge)
+        self._keep(made)
+        if self._bucket.create(self._folder + pack.name, made.data):
+            self.reset()
+            self._apply(pack, made.layer)
+        else:
+            # Another process has packed the same commits, and may have laid them out differently.
+            self.refresh()
+
+    def _keep(self, made: Made) -> None:
+        for extent, data in made.pieces.items():
+            self._ranges.keep(extent, data)
+
+    def _apply(self, item: Item, layer: Layer) -> None:
+        frame = layer.frame
+        if layer.keeps_info and frame.head and self.current:
+            frame = replace(frame, head=replace(frame.head, info=self.current.info))
+        self._move_to(frame)
+        self.latest = max(self.latest, (frame.last, frame.head), key=lambda latest: latest[0])
+        loose_before = self.contents.loose_bytes
+        self.contents.add(layer.sections)
+        self._layers[item], self._ranges.tails[as_holder(item)] = layer, layer.tail
+        pages = sum(1 for _ in pages_in(layer.sections))
+        self.size += self.contents.loose_bytes - loose_before + len(layer.tail[1]) + pages * _PAGE_MEMORY
+
+    def _listed(self, after: str) -> dict[Item, int]:
+        """The objects, with their sizes."""
+        listed = self._bucket.objects(self._folder, after)
+        return {item: stored.size for stored in listed if (item := parse(stored.name)) is not None}
+
+    def _try_refresh(self, own: Layer | None) -> bool:
+        sizes = self._listed(self._folder + name_of(self.number - 1) if self.number else "")
+        latest = max(map(last_of, sizes), default=0)
         if latest < self.number:
             # The bucket was emptied, or put back to an earlier state.
             self.reset()
+            self.latest = (0, None)
             return False
-        cover = _cover(packs, self.number)
-        loose = range((cover[-1].last if cover else self.number) + 1, latest + 1)
-        if not all(number in commits for number in loose):
+        packs = [pack for pack in cover(sizes) if pack.last > self._skipped]
+        items: list[Item] = [*packs, *range((packs[-1].last if packs else self._skipped) + 1, latest + 1)]
+        known = self._layers | ({own.frame.last: own} if own else {})
+        missing = [item for item in items if item not in known]
+        if not all(sizes.get(item) for item in missing):
+            # A pack that this log is made of may have been deleted by hand, so the next try starts afresh.
+            if self._packed > (packs[-1].last if packs else 0):
+                self.reset()
             return False
 
-        def load(name: str) -> Frame | None:
-            if own and name == _commit_name(own.last):
-                return own
-            data = self._bucket.get(self._folder + name)
-            return Frame.decode(data, f"{self._bucket.url}/{self._folder}{name}") if data else None
-
-        for frame in in_parallel(load, [*(pack.name for pack in cover), *map(_commit_name, loose)]):
-            if frame is None:
+        whole = _read_whole({item: sizes[item] for item in missing})
+        for item, layer in zip(
+            missing, in_parallel(lambda i: self._load(i, sizes[i], i in whole), missing), strict=True
+        ):
+            if layer is None:
                 return False
-            self.apply(frame)
-        self._packs = _cover(packs, 0)
+            known[item] = layer
+        if items[: len(self._layers)] != list(self._layers):
+            self.reset()
+        for item in items[len(self._layers) :]:
+            self._apply(item, known[item])
         return True
+
+    def _load(self, item: Item, size: int, is_whole: bool) -> Layer | None:
+        name = self._folder + name_of(item)
+        offset = 0 if is_whole else max(size - (PAGE_BYTES if isinstance(item, Pack) else _COMMIT_TAIL), 0)
+        data = self._bucket.get(name, range(offset, size) if offset else None)
+        if data and (start := max(size - (tail_needed(data) or size), 0)) < offset:
+            rest = self._bucket.get(name, range(start, offset))
+            offset, data = start, rest and rest + data
+        return Layer.decode(offset, data, f"{self._bucket.url}/{name}") if data else None
 
     def _has_landed(self, number: int) -> bool:
         try:
             self.refresh()
         except PondError:
             return False
-        return self._writer_of(number) == self._token
+        return self.writer_of(number) == self._token
 
-    def _writer_of(self, number: int) -> str | None:
-        if not 0 < number <= self.number:
-            return None
-        handovers = sorted(self.writers)
-        return self.writers[handovers[bisect_right(handovers, number) - 1]]
+
+def _read_whole(sizes: dict[Item, int]) -> set[Item]:
+    whole, total = set(), 0
+    for item, size in sorted(sizes.items(), key=lambda pair: pair[1]):
+        if isinstance(item, int):
+            total += size
+        if (not item.is_indexed) if isinstance(item, Pack) else size <= 2 * SMALL_COMMIT or total <= _WHOLE_BYTES:
+            whole.add(item)
+    return whole

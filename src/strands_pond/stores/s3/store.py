@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from ...errors import DamagedError, ErasedError, PondError
 from ...log import Head, Key, Plan, Tombstone, View, codec
+from ...log.limits import MIB
 from ...search.index import Found, Search
 from ...system.threads import in_parallel
 from .. import Options
@@ -29,11 +30,18 @@ from .cache import Cache, Copy, Wanted
 from .catalog import LEASE_SECONDS, Announcement, Catalog
 from .catch_up import catch_up
 from .expiry import Expiry
-from .logs import S3Log, project_folder, stored_logs
+from .layout import Need
+from .logs import S3Log, StoredLog, stored_logs
+from .names import project_folder
+from .ranges import Recent
 
 logger = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
+
+_RECENT_BYTES = 128 * MIB
+_BYTES_A_SECOND = 8 * MIB
+"""A guess at the speed of an upload, to tell whether it will end within its lease."""
 
 _last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDictionary()
 """By cache and session, so that each handle in this process sees the others' writes at once."""
@@ -42,6 +50,7 @@ _last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDicti
 class S3Store(RemoteStore[S3Log], Erasing):
     def __init__(self, url: str, options: Options) -> None:
         self._bucket = Bucket(url, options)
+        self._bucket.require_general_purpose()
         self.url = self._bucket.url
         folder = Path(options.cache_dir or platformdirs.user_cache_path("strands-pond"))
         self._cache_path = folder.absolute() / f"s3-{codec.digest(self._bucket.endpoint, self.url)}.db"
@@ -76,9 +85,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         announced = self._announced(listing.project)
         # This process's own writes are not always announced yet.
         newer = {
-            found.digests: log.current
-            for found in announced
-            if (log := self._written_past(found.digests, found.number))
+            found.digests: latest[1] for found in announced if (latest := self._latest(found.digests))[0] > found.number
         }
         return self._catalog.page(listing, announced, newer)
 
@@ -89,7 +96,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return [frame.head.key for frame in self._catalog.frames(list(chain(*listings))).values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
-        versions = self._ask(project, lambda _: self._cache.versions(_digest(project)), exact=True)
+        versions = self._ask(project, lambda _: self._cache.versions(_digest(project)), Need.SAID, exact=True)
         # A search can do without a damaged session. What asks for every session must not miss one in silence.
         if problems := self._cache.damage(_digest(project)):
             raise DamagedError(problems[0])
@@ -135,17 +142,17 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self._bucket.delete(self._bucket.versions(_tasks_folder(task.project_digest) + task.name))
 
     def recover(self, project: str | None) -> None:
-        folders = [project_folder(codec.digest(project))] if project else self._bucket.folders("projects/")
-        in_parallel(self._recover_project, folders)
+        in_parallel(self._recover_project, self._projects(_digest(project)))
 
     def search(self, search: Search) -> list[Found]:
-        return self._ask(search.project, lambda cache: cache.search(search))
+        needs = Need.SAID | (Need.TOOLS if search.tools else 0) | (Need.VALUES if search.values else 0)
+        return self._ask(search.project, lambda cache: cache.search(search), needs)
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
-        return self._ask(project, lambda cache: cache.sql(query, params, project, timeout))
+        return self._ask(project, lambda cache: cache.sql(query, params, project, timeout), Need.SAID | Need.TOOLS)
 
     def status(self, project: str | None, check: bool) -> Status:
-        status = self._ask(project, lambda cache: cache.status(project, check), exact=True)
+        status = self._ask(project, lambda cache: cache.status(project, check), Need.SAID | Need.TOOLS, exact=True)
         found = in_parallel(self._damage, self._announced(project)) if check else self._cache.damage(_digest(project))
         status.problems += filter(None, found)
         objects = self._bucket.objects(f"projects/{_digest(project) or ''}")
@@ -159,23 +166,36 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self._cache.release()
 
     def _new_log(self, digests: Digests) -> S3Log:
-        return S3Log(digests, self._bucket)
+        return S3Log(digests, self._bucket, self._recent)
 
     def _refresh(self, log: S3Log, key: Key | None) -> None:
         log.refresh()
 
+    def _refresh_many(self, pairs: Sequence[tuple[Key, S3Log]]) -> None:
+        in_parallel(S3Log.download, [log for _, log in pairs])
+
     def _advance(self, log: S3Log, key: Key | None, next_frame: Callable[[S3Log], Frame | None]) -> Frame | None:
-        before = log.current
-        frame = super()._advance(log, key, next_frame)
+        before = None
+
+        def patient_next_frame(log: S3Log) -> Frame | None:
+            nonlocal before
+            frame = log.patiently(lambda: next_frame(log))
+            before = log.current
+            return frame
+
+        frame = super()._advance(log, key, patient_next_frame)
         # This runs for a write that changed nothing too: it may be the retry of one that failed from here on.
-        changes_info = frame and not (frame.records and before and frame.head and before.info is frame.head.info)
+        is_leased = time.monotonic() < log.lease_ends
+        is_awaited = frame is not None and frame.last == log.expected and is_leased
         if log.purge_orders:
-            self._purge(log)
-        elif changes_info or (log.digests in self._unannounced and time.monotonic() >= log.lease_ends):
-            started = time.monotonic()
-            self._announce(log)
+            self._purge(log, signal=not is_awaited)
+        elif (frame and _changes_info(before, frame)) or (log.digests in self._unannounced and not is_leased):
+            started, lease_ends = time.monotonic(), log.lease_ends
+            self._announce(log, signal=not is_awaited)
             if frame:
-                log.lease_ends = started + LEASE_SECONDS
+                log.lease_ends = lease_ends if is_awaited else started + LEASE_SECONDS
+        elif is_awaited:
+            self._unannounced.discard(log.digests)
         if frame and log.needs_packing:
             try:
                 log.compact(thrifty=True)
@@ -185,6 +205,12 @@ class S3Store(RemoteStore[S3Log], Erasing):
 
     def _commit(self, log: S3Log, frame: Frame) -> bool:
         self._require_create_only(log.digests[0])
+        size = sum(len(record.body) for record in frame.records)
+        started, head = time.monotonic(), None if _changes_info(log.current, frame) else frame.head
+        if needs_notice := started + size / _BYTES_A_SECOND >= log.lease_ends:
+            if not self._catalog.give_notice(log, head):
+                return False
+            log.expected, log.lease_ends = frame.last, started + LEASE_SECONDS
         if frame.purged_at:
             # The order to purge is written first, so that it outlives a process that is killed.
             order = f"{project_folder(log.digests[0])}purges/{log.digests[1]}.{frame.last}"
@@ -192,10 +218,14 @@ class S3Store(RemoteStore[S3Log], Erasing):
             log.purge_orders.append(order)
         self._unannounced.add(log.digests)
         _last_written[self._cache_path, log.digests] = log
-        committed = log.commit(frame)
-        if frame.purged_at and not committed:
+        if log.commit(frame):
+            return True
+        if frame.purged_at:
             self._purge(log)
-        return committed
+        elif needs_notice and head:
+            # The commit that came first may be an erasure, and the notice has the title.
+            self._catalog.prune(log.digests)
+        return False
 
     def _erase(self, meant: Head, final: bool, idle_since: int | None) -> bool:
         def erasure(log: S3Log) -> Frame:
@@ -218,10 +248,10 @@ class S3Store(RemoteStore[S3Log], Erasing):
             salvaged.salvage()
             return self._advance(salvaged, meant.key, erasure) is not None
 
-    def _announce(self, log: S3Log, purge: bool = False) -> None:
+    def _announce(self, log: S3Log, purge: bool = False, signal: bool = True) -> None:
         log.lease_ends = -math.inf
         self._unannounced.add(log.digests)
-        self._catalog.announce(log, purge)
+        self._catalog.announce(log, purge, signal)
         self._unannounced.discard(log.digests)
 
     def _announce_as_it_is(self, digests: Digests) -> None:
@@ -231,42 +261,45 @@ class S3Store(RemoteStore[S3Log], Erasing):
             if log.number:
                 self._announce(log)
 
-    def _purge(self, log: S3Log) -> None:
+    def _purge(self, log: S3Log, signal: bool = True) -> None:
         """Remove superseded bytes from the bucket and this host's cache, then withdraw the orders."""
         if log.number:
             try:
                 # Other hosts stop showing the text at once, even if it cannot be deleted yet.
-                self._announce(log, purge=True)
+                self._announce(log, purge=True, signal=signal)
             finally:
                 if self._cache.holds(log.digests):
                     # Another writer may hold a lease, so the session is to be read once more.
                     now = time.time()
-                    self._cache.update([Copy.of(log, Wanted(log.digests, "", now + LEASE_SECONDS), now)])
+                    self._cache.update([self._copy(log, Wanted(log.digests, "", now + LEASE_SECONDS), now, Need.SAID)])
             log.compact()
         for order in set(log.purge_orders):
             self._bucket.delete([version for version in self._bucket.versions(order) if version.name == order])
         log.purge_orders.clear()
 
-    def _recover_project(self, folder: str) -> None:
-        project = folder.split("/")[1]
-        for order in self._bucket.objects(f"{folder}purges/"):
+    def _projects(self, project_digest: str | None) -> list[str]:
+        """This one, or else all that have anything stored, whether or not it was announced."""
+        return (
+            [project_digest] if project_digest else [name.split("/")[1] for name in self._bucket.folders("projects/")]
+        )
+
+    def _recover_project(self, project: str) -> None:
+        for order in self._bucket.objects(f"{project_folder(project)}purges/"):
             session, _, number = order.name.rpartition("/")[2].partition(".")
             with self._locked((project, session)) as log:
                 log.purge_orders.append(order.name)
                 self._advance(log, None, partial(_fence_off, int(number)))
-        announced = self._catalog.all_listed(project)
-        logs = stored_logs(self._bucket, project)
-        # A writer that was killed after a session's first commit has left it with no head.
-        for digests in logs.keys() - {found.digests for found in announced}:
-            self._announce_as_it_is(digests)
-        # A request that timed out can land at any time, even after what it carries was erased or redacted.
-        for digests, heads in Counter(found.digests for found in announced).items():
-            if heads > 1:
+        announced = self._catalog.by_session(project)
+        for digests, stored in stored_logs(self._bucket, project).items():
+            if _was_cut_short(announced.get(digests), stored):
+                self._announce_as_it_is(digests)
+            # A request that timed out can land at any time, even after what it carries was erased or redacted.
+            elif len(announced[digests]) > 1:
                 self._catalog.prune(digests)
-        for digests in (digests for digests, has_leftovers in logs.items() if has_leftovers):
-            with self._locked(digests) as log:
-                log.refresh()
-                log.sweep()
+            if stored.has_leftovers:
+                with self._locked(digests) as log:
+                    log.refresh()
+                    log.sweep()
 
     def _require_create_only(self, project_digest: str) -> None:
         if not self._is_safe:
@@ -279,38 +312,56 @@ class S3Store(RemoteStore[S3Log], Erasing):
         projects = [codec.digest(project)] if project else list(self._catalog.markers(None))
         return list(chain(*in_parallel(self._catalog.listed, projects)))
 
-    def _written_past(self, digests: Digests, number: int) -> S3Log | None:
-        """The log through which this process last wrote to a session, if it has got past this commit."""
+    def _latest(self, digests: Digests) -> tuple[int, Head | None]:
+        """The commit and head of the log through which this process last wrote to a session."""
         log = _last_written.get((self._cache_path, digests))
-        return log if log and log.number > number else None
+        return log.latest if log else (0, None)
 
-    def _ask(self, project: str | None, question: Callable[[SqliteStore], _Answer], exact: bool = False) -> _Answer:
-        """Catch the cache up, and ask it. With `exact`, it also gets what other hosts wrote under their leases."""
+    def _ask(
+        self, project: str | None, question: Callable[[SqliteStore], _Answer], needs: Need, exact: bool = False
+    ) -> _Answer:
+        """Catch the cache up, and ask it. With `exact`, it also gets every commit that has not been announced."""
+        digest, read = _digest(project), partial(self._read_for_cache, int(needs))
 
         def is_urgent(digests: Digests, number: int) -> bool:
-            return exact or self._written_past(digests, number) is not None
+            return self._latest(digests)[0] > number
+
+        def also() -> list[Wanted]:
+            behind = chain(*in_parallel(self._behind_in_cache, self._projects(digest))) if exact else ()
+            return [*self._cache.lacking(digest, int(needs)), *behind]
 
         while True:
-            evictions = self._cache.evictions(_digest(project))
-            answer = question(catch_up(self._cache, self._catalog, self._read_for_cache, _digest(project), is_urgent))
+            evictions = self._cache.evictions(digest)
+            answer = question(catch_up(self._cache, self._catalog, read, digest, is_urgent, also))
             # Another handle may have evicted some of it meanwhile.
-            if self._cache.evictions(_digest(project)) == evictions:
+            if self._cache.evictions(digest) == evictions:
                 return answer
 
-    def _read_for_cache(self, wanted: Wanted) -> Copy:
+    def _behind_in_cache(self, project_digest: str) -> list[Wanted]:
+        cached, logs = self._cache.numbers(project_digest), stored_logs(self._bucket, project_digest)
+        # Its writer may hold a lease, so each is to be read once more.
+        lease_ends = time.time() + LEASE_SECONDS
+        return [Wanted(digests, "", lease_ends) for digests, log in logs.items() if log.number != cached.get(digests)]
+
+    def _read_for_cache(self, needs: int, wanted: Wanted) -> Copy:
         read_at = time.time()
         with self._locked(wanted.digests) as log:
             # While the newest head is that of the only writer, no one else has been acknowledged.
-            if log.announced != wanted.announced or len(log.writers) != 1:
-                try:
+            is_current = 0 < log.number >= wanted.expected and log.announced == wanted.announced != ""
+            try:
+                if not (is_current and len(log.writers) == 1):
                     log.refresh()
-                except DamagedError as error:
-                    return Copy.damaged(error, wanted, read_at)
-            return Copy.of(log, wanted, read_at)
+                return self._copy(log, wanted, read_at, needs)
+            except DamagedError as error:
+                return Copy.damaged(error, wanted, read_at)
+
+    def _copy(self, log: S3Log, wanted: Wanted, read_at: float, needs: int) -> Copy:
+        cached = self._cache.depth(log.digests)
+        return log.patiently(lambda: Copy.of(log, wanted, read_at, cached, int(needs)))
 
     def _damage(self, announcement: Announcement) -> str | None:
         try:
-            self._new_log(announcement.digests).refresh()
+            self._new_log(announcement.digests).download()
         except DamagedError as error:
             return str(error)
         return None
@@ -319,7 +370,8 @@ class S3Store(RemoteStore[S3Log], Erasing):
         super()._reset()
         if hasattr(self, "_catalog"):
             self._bucket.drop_connections()
-        self._catalog: Catalog = Catalog(self._bucket)
+        self._recent = Recent(_RECENT_BYTES)
+        self._catalog: Catalog = Catalog(self._bucket, self._new_log)
         self._cache = Cache(self._cache_path)
         self._expiry = Expiry(self._cache, self._catalog)
         self._unannounced: set[Digests] = set()
@@ -331,6 +383,19 @@ def _digest(project: str | None) -> str | None:
 
 def _tasks_folder(project_digest: str) -> str:
     return f"{project_folder(project_digest)}tasks/"
+
+
+def _changes_info(before: Head | None, frame: Frame) -> bool:
+    return bool(frame.purged_at) or not (frame.records and before and frame.head and before.info is frame.head.info)
+
+
+def _was_cut_short(heads: list[Announcement] | None, log: StoredLog) -> bool:
+    """Whether the writer of a log's latest commit owes it a head: that changed the info, or came after the lease."""
+    if not heads:
+        return True
+    newest = heads[-1]
+    is_late = log.number > newest.number + newest.is_notice and newest.age - log.age > LEASE_SECONDS + 1
+    return is_late or (newest.is_blank and log.number > newest.number)
 
 
 def _bare_commit(log: S3Log, head: Head | None, *tombstones: Erasure) -> Frame:

@@ -1,0 +1,105 @@
+"""What a search needs of a record, so that it need not download files, or tool traffic that it does not look at.
+
+An outline is the record with its bulk left out. No client is asked what its bulk is: a cut is tried, and kept if the
+client still reads the same from what remains.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ... import clients
+from ...log import Record, codec
+from ...model import Message
+from .layout import Need
+
+SHORT = 2048
+"""What was said in no more bytes than this is not worth a request of its own, or an outline."""
+
+_BULKY = 256
+_WIDE = 32
+_TRIES = 48
+_UNSAID = ("tool_call", "tool_result", "reasoning")
+
+
+class _Cut(NamedTuple):
+    size: int
+    holder: Any
+    key: Any
+
+
+def outline(format_name: str, record: Record) -> tuple[Need, bytes]:
+    """What the whole body is needed for, and the body that serves other needs. They may need none."""
+    try:
+        return _outline(format_name, record)
+    except Exception:
+        # A store keeps any bytes. A body that its client cannot read is downloaded whole, and reported then.
+        return Need.SAID, b""
+
+
+def _outline(format_name: str, record: Record) -> tuple[Need, bytes]:
+    message, size = clients.read(format_name, record), len(record.body)
+    if isinstance(record.slot, str):
+        return Need.VALUES if message else Need.TOOLS, b""
+    parts = message.parts if message else []
+    is_unsaid = bool(parts) and all(part.type in _UNSAID for part in parts)
+    if size <= SHORT or not clients.is_known(format_name):
+        return Need.TOOLS if is_unsaid else Need.SAID, b""
+
+    def shrunk(meaning: Callable[[Message], object]) -> bytes:
+        def means_the_same(body: bytes) -> bool:
+            other = clients.read(format_name, Record(record.stream, record.slot, body, record.marks))
+            return (other and meaning(other)) == (message and meaning(message))
+
+        return _shrunk(record.body, means_the_same)
+
+    is_mostly_said = message is not None and 2 * len(message.text) > size
+    said = b"" if is_unsaid else record.body if is_mostly_said else shrunk(_what_is_said)
+    if any(part.type == "file" or part.files for part in parts):
+        without_files = shrunk(_all_but_files)
+        if len(without_files) <= min(len(said) + SHORT + size // 100, size // 2):
+            return Need.FILES, without_files
+    return (Need.TOOLS, said) if len(said) <= size // 2 else (Need.SAID, b"")
+
+
+def _what_is_said(message: Message) -> object:
+    return message.role, message.text, message.created_at, message.is_said
+
+
+def _all_but_files(message: Message) -> object:
+    parts = [(part.type, part.injected, part.variant_data) for part in message.parts]
+    return _what_is_said(message), message.model, message.usage, parts
+
+
+def _shrunk(body: bytes, means_the_same: Callable[[bytes], bool]) -> bytes:
+    """Try all the cuts at once, and where that goes too far, each half of them, the larger first."""
+    value, cuts = codec.decode(body), list[_Cut]()
+    _find_cuts(value, cuts)
+    waiting = [sorted(cuts, key=lambda cut: -cut.size)]
+    for _ in range(_TRIES):
+        if not waiting:
+            break
+        group = waiting.pop()
+        taken = [cut.holder[cut.key] for cut in group]
+        for cut, bulk in zip(group, taken, strict=True):
+            cut.holder[cut.key] = type(bulk)()
+        if means_the_same(shorter := codec.encode(value)):
+            body = shorter
+            continue
+        for cut, bulk in zip(group, taken, strict=True):
+            cut.holder[cut.key] = bulk
+        half = len(group) // 2
+        waiting += [group[half:], group[:half]] if half else []
+    return body
+
+
+def _find_cuts(value: Any, cuts: list[_Cut]) -> int:
+    """Note the long strings in a value, and its collections of many items. It returns about how large the value is."""
+    if not isinstance(value, dict | list):
+        return len(value) if isinstance(value, str | bytes) else 8
+    total = 0
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        size = _find_cuts(item, cuts)
+        if size > _BULKY and (not isinstance(item, dict | list) or len(item) > _WIDE):
+            cuts.append(_Cut(size, value, key))
+        total += size + 8
+    return total

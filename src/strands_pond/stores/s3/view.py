@@ -1,0 +1,94 @@
+"""Reading a session whose records are still in the bucket."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from ...errors import NotFoundError
+from ...log import Head, Record, Streaming
+from ...log.codec import to_bytes, to_text
+from ...log.limits import MAX_POSITION, MIB
+from .contents import Contents, all_slots
+from .layout import Extent, Place, Slot, locate
+
+if TYPE_CHECKING:
+    from .logs import S3Log
+
+_Result = TypeVar("_Result")
+
+_FIRST_BATCH = 16 * 1024
+_LARGEST_BATCH = 8 * MIB
+_SINGLE_GETS = 4
+"""A reader that has asked for more bodies than this, one at a time, is likely to want the next ones too."""
+
+
+class S3View(Streaming):
+    """If compaction deletes what it has yet to read, it reads on from the newer pack.
+
+    Its head stays, so a writer that was restored through it still finds that it is behind.
+    """
+
+    def __init__(self, log: "S3Log", head: Head) -> None:
+        self.head = head
+        self._log = log
+        self._gets = 0
+
+    def streams(self) -> list[str]:
+        def read(contents: Contents) -> list[str]:
+            places = (place for place in contents.shelves if contents.last_slot(place) is not None)
+            return sorted({to_text(place.stream) for place in places})
+
+        return self._read(read)
+
+    def end(self, stream: str) -> int:
+        last = self._read(lambda contents: contents.last_slot(_entries_of(stream)))
+        return last + 1 if isinstance(last, int) else 0
+
+    def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
+        place = _entries_of(stream)
+        return self._read(lambda contents: contents.records(place, contents.rows(place, start, stop)))
+
+    def names(self, stream: str, prefix: str = "") -> list[str]:
+        place, low = Place(to_bytes(stream), False), to_bytes(prefix)
+        rows = self._read(lambda contents: contents.rows(place, low, low + b"\xff"))
+        return [to_text(row.slot) for row in rows if isinstance(row.slot, bytes)]
+
+    def get(self, stream: str, slot: int | str) -> Record | None:
+        return self._read(partial(self._get, *locate(stream, slot)))
+
+    def stream(self, stream: str, start: int, stop: int, reverse: bool) -> Iterator[Record]:
+        place, budget = _entries_of(stream), _FIRST_BATCH
+
+        def read(contents: Contents) -> tuple[list[Record], Slot]:
+            rows, edge = contents.batch(place, start, stop, reverse, budget)
+            return contents.records(place, rows), edge
+
+        while start < stop:
+            records, edge = self._read(read)
+            yield from records
+            assert isinstance(edge, int)
+            start, stop = (start, edge) if reverse else (edge, stop)
+            budget = min(2 * budget, _LARGEST_BATCH)
+
+    def _get(self, place: Place, slot: Slot, contents: Contents) -> Record | None:
+        if (row := contents.row(place, slot)) is None:
+            return None
+        rows = [row]
+        if isinstance(row.body, Extent) and not contents.ranges.at_hand(row.body):
+            self._gets += 1
+            if self._gets > _SINGLE_GETS:
+                budget = min(_FIRST_BATCH << (self._gets - _SINGLE_GETS), _LARGEST_BATCH)
+                rows, _ = contents.batch(place, slot, all_slots(place)[1], reverse=False, budget=budget)
+        return contents.records(place, rows)[0]
+
+    def _read(self, read: Callable[[Contents], _Result]) -> _Result:
+        def attempt() -> _Result:
+            if self._log.current is None or self._log.current.epoch != self.head.epoch:
+                raise NotFoundError.of(self.head.key)
+            return read(self._log.contents)
+
+        return self._log.patiently(attempt)
+
+
+def _entries_of(stream: str) -> Place:
+    return Place(to_bytes(stream), True)
