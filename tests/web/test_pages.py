@@ -87,6 +87,10 @@ def test_a_page_reads_no_more_of_a_long_session_than_its_subagents_openings(pond
 
     assert len(seen) < 40 + 70
 
+    seen.clear()
+    visitor.session(path.stem, "-home-dev-project", end=1)
+    assert len(seen) < 70
+
 
 def test_calls_and_subagents_are_folded_unless_a_hit_is_in_them(pond, view, tmp_path):
     transcript = Transcript(tmp_path / "-home-dev-project")

@@ -10,8 +10,11 @@ from datetime import datetime, timezone
 from itertools import takewhile
 from typing import NamedTuple
 
+from cachetools import LRUCache, cached
+
 from .. import clients
 from ..log import MAIN, Record, View, backwards, forwards, stream_backwards, stream_forwards
+from ..system import forks
 
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 
@@ -48,9 +51,8 @@ def earliest_first(view: View, after: Record | None) -> Iterator[Record]:
 class _Runs:
     """Stretches of the main stream, with a subagent between each two. Only those that are asked for are placed."""
 
-    def __init__(self, view: View, subagents: list[str]) -> None:
-        self._view, self._end = view, view.end(MAIN)
-        self._subagents = sorted((self._time_of(stream_forwards(view, stream)), stream) for stream in subagents)
+    def __init__(self, view: View, subagents: list[tuple[datetime, str]]) -> None:
+        self._view, self._subagents, self._end = view, subagents, view.end(MAIN)
         prompt = self._first_said(stream_forwards(view, MAIN), "user")
         reply = self._first_said(stream_backwards(view, MAIN, self._end), "assistant")
         self._earliest = 0 if prompt is None else prompt + 1
@@ -59,8 +61,7 @@ class _Runs:
 
     @classmethod
     def of(cls, view: View) -> "_Runs | None":
-        subagents = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
-        return cls(view, subagents) if subagents else None
+        return cls(view, subagents) if (subagents := _subagents(view)) else None
 
     def __len__(self) -> int:
         return 2 * len(self._subagents) + 1
@@ -85,13 +86,25 @@ class _Runs:
 
     def _time_at(self, position: int) -> datetime:
         if position not in self._times:
-            self._times[position] = self._time_of(stream_backwards(self._view, MAIN, position + 1))
+            self._times[position] = _time_of(self._view, stream_backwards(self._view, MAIN, position + 1))
         return self._times[position]
-
-    def _time_of(self, records: Iterable[Record]) -> datetime:
-        messages = (clients.read(self._view.head.format, record) for record in records)
-        return next((message.created_at for message in messages if message and message.created_at), _LONG_AGO)
 
     def _first_said(self, records: Iterable[Record], role: str) -> int | None:
         pairs = ((record, clients.read(self._view.head.format, record)) for record in records)
         return next((record.position for record, said in pairs if said and said.is_said and said.role == role), None)
+
+
+def _moment(view: View) -> tuple[object, ...]:
+    return view.head.key, view.head.epoch, view.head.version, view.head.updated_at
+
+
+@cached(LRUCache(16), key=_moment, lock=forks.new_lock())
+def _subagents(view: View) -> list[tuple[datetime, str]]:
+    """When each began, and its stream, in that order. Every page of a session needs this, so it is kept."""
+    streams = filter(clients.of(view.head.format).is_subagent, view.streams())
+    return sorted((_time_of(view, stream_forwards(view, stream)), stream) for stream in streams)
+
+
+def _time_of(view: View, records: Iterable[Record]) -> datetime:
+    messages = (clients.read(view.head.format, record) for record in records)
+    return next((message.created_at for message in messages if message and message.created_at), _LONG_AGO)
