@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from strands_pond import InvalidInputError, NotFoundError, PondSessionManager, PondStorage, UnavailableError
 from strands_pond.testing import Call
 
+from ..codex.rollouts import Rollout, turn
 from ..support.agents import agent_on, chat, returning
 from ..support.bulk import store_lines
 
@@ -89,6 +90,19 @@ def test_a_reply_with_markup_in_a_code_block_is_still_markdown(pond, tmp_path):
     tags = [tag for tag, _ in page_of(pond.export(tmp_path / "chat.md", "chat")).tags]
 
     assert "strong" in tags and "script" not in tags
+
+
+def test_a_page_has_the_subagents_that_are_sessions_of_their_own(pond, tmp_path):
+    parent = Rollout(home := tmp_path / "codex", 0, turn("Delegate it", "Waiting"))
+    spawned = {"subagent": {"thread_spawn": {"parent_thread_id": parent.id}}}
+    Rollout(home, 1, turn("Count the otters", "Seven"), source=spawned)
+    Rollout(home, 2, turn("A fork", "Apart"), forked_from_id=parent.id)
+    parent.append(3, turn("And?", "Done"))
+    pond.import_path(home)
+    page = page_of(pond.export(tmp_path / "chat.html", parent.id))
+
+    places = [page.text.rindex(words) for words in ("Waiting", "Subagent", "Seven", "And?")]
+    assert places == sorted(places) and "Apart" not in page.text
 
 
 def test_a_zip_has_the_project_and_nothing_of_another(store, tmp_path):

@@ -10,6 +10,7 @@ from typing import IO
 from ...errors import InvalidInputError, UnavailableError
 from ...log import Key, existing
 from ..scope import Scope
+from . import subagents
 from .archive import write_archive
 from .documents import WRITERS, Transcript, messages_in
 
@@ -25,9 +26,12 @@ def export(scope: Scope, path: Path, key: Key | None) -> None:
         if key is None:
             write_archive(scope, file)
         else:
+            # Only a page can fold them away.
+            delegated = subagents.work_for(scope, key) if suffix == ".html" else []
             with scope.store.read(key) as found:
                 view = existing(found, key)
-                file.writelines(WRITERS[suffix](Transcript(view.head.session(), messages_in(view))))
+                messages = subagents.among(messages_in(view), delegated)
+                file.writelines(WRITERS[suffix](Transcript(view.head.session(), messages)))
 
 
 @contextmanager
