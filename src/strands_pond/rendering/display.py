@@ -45,6 +45,9 @@ class Display:
         """The thread's time by which this text must be formatted. Only text that is built to be slow reaches it."""
         return thread_time() + 0.25 + len(text) * 1e-5
 
+    def highlights_reads(self) -> bool:
+        return self.highlights_files
+
     def time(self, moment: datetime | None) -> str:
         return local_time(moment, self.zone)
 
@@ -63,7 +66,8 @@ class Display:
         return Markup(markdown.to_html(text, self._highlighted, self.deadline(text)))
 
     def call(self, part: Part) -> calls.Call:
-        return calls.call_of(part, self.session.cwd, with_edits=not self.is_cut(part))
+        has_time = thread_time() < self.deadline("")
+        return calls.call_of(part, self.session.cwd, with_edits=has_time and not self.is_cut(part))
 
     def diff(self, edit: Edit) -> Markup:
         lines = zip(edit.lines, self._file_lines([line.text for line in edit.lines], edit.path), strict=True)
@@ -71,7 +75,7 @@ class Display:
 
     def output(self, result: Part, file_read: str) -> str:
         text = _TERMINAL_CODE.sub("", result.text[: self.longest]).strip("\n")
-        if not (file_read and self.highlights_files) or result.is_failure:
+        if not (file_read and self.highlights_reads()) or result.is_failure:
             return text
         return Markup("\n".join(self._numbered(text.split("\n"), file_read)))
 

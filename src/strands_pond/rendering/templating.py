@@ -5,10 +5,20 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 import jinja2
+from jinja2.bccache import Bucket
 
 from ..clients.shared.projects import project_key
 from .files import is_image
 from .turns import turns_of
+
+
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling takes longer than the rest of a short export. Jinja keeps the result in a private temporary folder."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        # The folder may be full, or have been cleared away since the viewer started.
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
 
 
 def environment(folder: Path) -> jinja2.Environment:
@@ -21,9 +31,8 @@ def environment(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    # Compiling the templates takes longer than the rest of a short export. Jinja keeps them in a private folder.
     with suppress(OSError, RuntimeError):
-        templates.bytecode_cache = jinja2.FileSystemBytecodeCache()
+        templates.bytecode_cache = _CompiledTemplates()
     templates.globals.update(project_label=project_label, turns_of=turns_of)
     templates.tests["image"] = is_image
     return templates

@@ -7,7 +7,9 @@ from ..rendering.display import Display
 from ..rendering.turns import Step
 from .links import Links
 
-_SECONDS = 1.0
+_SECONDS = 2.0
+_SECONDS_FOR_READS = 0.3
+"""The files that were read are long and folded, and must not use up the time for what was said."""
 
 
 class PageDisplay(Display):
@@ -19,7 +21,7 @@ class PageDisplay(Display):
 
     def __init__(self, session: Session, links: Links, target: str | None) -> None:
         super().__init__(session)
-        self.target, self._links, self._deadline = target, links, thread_time() + _SECONDS
+        self.target, self._links, self._started = target, links, thread_time()
 
     def file_url(self, step: Step, file: Part) -> str:
         number = next(number for number, own in enumerate([step.part, *step.part.files]) if own is file)
@@ -32,4 +34,7 @@ class PageDisplay(Display):
         return self._links.message(self.session.project, self.session.id, message.id)
 
     def deadline(self, text: str) -> float:
-        return min(super().deadline(text), self._deadline)
+        return min(super().deadline(text), self._started + _SECONDS)
+
+    def highlights_reads(self) -> bool:
+        return thread_time() < self._started + _SECONDS_FOR_READS
