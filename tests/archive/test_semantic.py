@@ -78,7 +78,9 @@ def test_a_keyword_search_loads_no_model_and_no_sdk(sqlite_store):
     store_lines(sqlite_store.open(), LINES)
     code = f"""
 import sys, strands_pond
-assert strands_pond.Pond({sqlite_store.url!r}).search("soup")
-assert not {{"fastembed", "numpy", "strands", "claude_agent_sdk", "boto3", "httpx"}} & sys.modules.keys()
+pond = strands_pond.Pond({sqlite_store.url!r})
+assert pond.sessions() and "numpy" not in sys.modules
+assert pond.search("soup")
+assert not {{"fastembed", "strands", "claude_agent_sdk", "boto3", "httpx"}} & sys.modules.keys()
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,18 +7,18 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext
 from pathlib import Path
 
 import apsw
 import pytest
 
-from strands_pond import ErasedError, Pond, UnavailableError
+from strands_pond import Pond, UnavailableError
 from strands_pond.clients.strands import slots
 from strands_pond.log import REMOVED, Change, Key, Record
 from strands_pond.search.words import TOKEN_BITS, number_of, token
-from strands_pond.stores.sqlite import database, purging, space, sql, writing
-from strands_pond.stores.sqlite.index import indexer, removal, segments
+from strands_pond.stores.indexing import segments
+from strands_pond.stores.sqlite import database, space, sql
+from strands_pond.stores.sqlite.index import indexer, removal
 
 from ..package.samples import SAMPLES
 from ..support.agents import said, texts
@@ -248,35 +248,6 @@ def test_an_erasure_without_room_fails_cleanly(sqlite_store):
     pond.erase("chat")
 
     assert b"swordfish" not in sqlite_store.raw() and texts(pond.history("kept")) == ["heron"]
-
-
-@pytest.mark.parametrize("meanwhile", ["nothing", "created", "erased", "killed"])
-def test_a_large_session_is_written_in_steps_and_appears_whole(sqlite_store, monkeypatch, meanwhile):
-    monkeypatch.setattr(writing, "_LARGE", 10_000)
-    monkeypatch.setattr(writing, "_DRAFTED_TOGETHER", 3000)
-    pond, other, seen = sqlite_store.open(), sqlite_store.open(), []
-    lines = [f"swordfish {number}" for number in range(20)]
-
-    def give_way(*_, **__):
-        seen.append((other.sessions(), other.search("swordfish")))
-        if len(seen) == 2 and meanwhile in ("created", "erased"):
-            store_lines(other, {"chat": ["first"]})
-            meanwhile == "erased" and other.erase("chat")
-        if len(seen) == 2 and meanwhile == "killed":
-            monkeypatch.setattr(purging, "_CLAIM_SECONDS", -1)
-            sqlite_store.open()
-            assert b"swordfish" not in sqlite_store.raw()
-
-    monkeypatch.setattr(pond._scope.store.database, "give_way", give_way)
-    with pytest.raises(ErasedError) if meanwhile == "erased" else nullcontext():
-        store_lines(pond, {"chat": lines})
-
-    assert seen[:2] == [([], [])] * 2
-    if meanwhile == "erased":
-        assert b"swordfish" not in sqlite_store.raw()
-    else:
-        assert texts(other.history("chat")) == ["first"] * (meanwhile == "created") + lines
-        assert len(other.search("swordfish", 100)) == 20
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -34,7 +34,7 @@ _models_lock = threading.Lock()
 
 def embedding_for(embedder: EmbedderLike) -> Embedding:
     is_local = embedder is None or isinstance(embedder, str)
-    if not find_spec("numpy") or (is_local and not find_spec("fastembed")):
+    if is_local and not find_spec("fastembed"):
         raise UnsupportedError.missing_extra("Semantic search", "semantic")
     if embedder is None or isinstance(embedder, str):
         return LocalEmbedding(embedder or DEFAULT_MODEL)

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 from ..log import Head, Record
 from ..model import Message
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from .semantic import Vectors
 
 Mode = Literal["keyword", "semantic", "hybrid"]
+Column: TypeAlias = "Sequence[int] | NDArray[np.int64]"
 
 
 class Corpus(IntEnum):
@@ -78,12 +82,12 @@ class Totals(NamedTuple):
 
 
 class Postings(NamedTuple):
-    """The documents that hold a term, as columns."""
+    """The documents that hold a term, in any order, as columns."""
 
-    docs: list[int]
-    counts: list[int]
-    lengths: list[int]
-    sessions: list[int]
+    docs: Column
+    counts: Column
+    lengths: Column
+    sessions: Column
 
 
 class Turn(NamedTuple):
@@ -105,10 +109,11 @@ class Documents(Protocol):
 
     def totals(self) -> Totals: ...
 
-    def frequency(self, token: str) -> int:
-        """How many documents hold the token."""
+    def frequencies(self, tokens: Sequence[str]) -> Iterable[int]:
+        """How many documents hold each token."""
 
-    def postings(self, term: str) -> Postings: ...
+    def postings(self, terms: Sequence[str]) -> Iterable[Postings]:
+        """Those of each term."""
 
     def holding(self, tokens: Sequence[str]) -> Iterable[int]:
         """The documents that hold all the tokens, the latest first. Few may be taken."""
@@ -125,8 +130,8 @@ class Documents(Protocol):
     def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, str]]:
         """Each document with its tokens."""
 
-    def text(self, doc: int) -> str:
-        """A document's text, from its record. It is empty if that cannot be read."""
+    def texts(self, docs: Sequence[int]) -> Iterable[str]:
+        """Each document's text, from its record. It is empty if that cannot be read."""
 
     def neighbours(self, docs: Iterable[int]) -> Iterable[tuple[int, list[int], list[int]]]:
         """Each document with the two after it in its stream, and the two before, the nearest first."""

@@ -1,115 +1,182 @@
 """BM25 over any of a query's terms, for single documents and for whole sessions.
 
 A database's own ranking visits every row that holds any term, and weighs terms by the whole store rather than the
-project. Here the rarer terms pick the candidates, and all the terms score them.
+project. Here the rarer terms score every document that has them, and the best of those are the *candidates*. A term so
+common that it says little is only counted in the candidates.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .dates import day_of
-from .index import Documents, Postings, Turn
+from .index import Column, Documents, Postings, Turn
+from .prefixes import Prefix
 from .query import Query
+from .scores import Scores
 
 # The usual values for short passages, where length says little about relevance, and then for long documents.
 _K1, _B = 0.9, 0.4
 _SESSION_K1, _SESSION_B = 1.2, 0.75
 
-_FEW_DOCS = 5000
-"""In a corpus of no more documents, every term picks candidates. In a larger one, so does a rarest term in no more."""
-_MOST_POSTINGS = 3000
-"""The next rarest join in while they have no more documents than this between them."""
+_FEW_DOCS = 10_000
+"""In a corpus of no more documents, no term is too common."""
+_MOST_POSTINGS = 20_000
+"""In a larger one, the rarer terms are those with no more documents than this between them."""
 _CANDIDATES = 100
 _CANDIDATES_AMONG_FEW = 500
+_MOST_CONFIRMED = 1000
 _MOST_LOOKED_UP = 2000
+_READ_TOGETHER = 100
+
+_Ints = NDArray[np.int64]
+_Floats = NDArray[np.floating[Any]]
+
+
+class _Term(NamedTuple):
+    """A rarer term, with the columns of its postings."""
+
+    boost: float
+    docs: _Ints
+    counts: _Ints
+    lengths: _Ints
+    sessions: _Ints
+
+    @classmethod
+    def of(cls, boost: float, postings: Postings) -> "_Term":
+        return cls(boost, *(np.asarray(column, np.int64) for column in postings))
+
+    @classmethod
+    def of_any(cls, lists: Sequence[Postings]) -> "_Term":
+        """Several terms, taken as one."""
+        docs, counts, lengths, sessions = (_joined(each[column] for each in lists) for column in range(4))
+        docs, first, places = np.unique(docs, return_index=True, return_inverse=True)
+        return cls(1, docs, np.bincount(places, counts).astype(np.int64), lengths[first], sessions[first])
 
 
 class Matches:
-    """The best documents for a query that pass the filters: at least `limit`, if that many match."""
+    """The best documents for a query that pass the filters: at least `limit`, if that many match.
 
-    def __init__(self, documents: Documents, query: Query, limit: int) -> None:
+    With `any_role`, so are the best of every role, which may not be hits and yet lend to those that are.
+    """
+
+    def __init__(self, documents: Documents, query: Query, limit: int, any_role: bool = False) -> None:
         self._documents, self._query = documents, query
+        self._passes = (False, True) if any_role else (False,)
         self._totals = documents.totals()
         self.is_wide = self._totals.docs <= _FEW_DOCS
-        self._rare: list[tuple[float, Postings]] = []
-        self._holders: dict[str, list[int]] = {}
+        self._room = max(2 * limit, _CANDIDATES_AMONG_FEW if self.is_wide else _CANDIDATES)
+        self._rare: dict[str | Prefix, _Term] = {}
         self._common: dict[str, float] = {}
         self.turns: dict[int, Turn] = {}
-        self.scores: dict[int, float] = {}
         self.likely_verbatim: list[int] = []
         """Those that have the rarer words of a verbatim term. A long log may well, and yet score low."""
         if self._totals.docs:
             self._weigh_terms()
-            self._score(max(2 * limit, _CANDIDATES_AMONG_FEW if self.is_wide else _CANDIDATES))
+        self.by_rare_terms = self._summed(self._rare.values())
+        for of_any_role in self._passes:
+            self._pick(of_any_role)
+        self.scores = self._by_all_terms()
 
     def session_scores(self) -> dict[int, float]:
         """The candidates' sessions, each scored as one document. Common terms are in nearly all, and are left out."""
-        sessions, words = self._totals.sessions, self._totals.words
-        dampings = {
-            session: _SESSION_K1 * (1 - _SESSION_B + _SESSION_B * length * sessions / words)
-            for session, length in self._documents.session_lengths({turn.session for turn in self.turns.values()})
-        }
-        scores = dict.fromkeys(dampings, 0.0)
-        for boost, postings in self._rare:
-            counts = dict.fromkeys(postings.sessions, 0)
-            for session, count in zip(postings.sessions, postings.counts, strict=True):
-                counts[session] += count
-            weight = boost * _idf(len(counts), sessions) * (_SESSION_K1 + 1)
-            for session in counts.keys() & dampings.keys():
-                scores[session] += weight * counts[session] / (counts[session] + dampings[session])
-        return scores
+        lengths = dict(self._documents.session_lengths({turn.session for turn in self.turns.values()}))
+        if not lengths:
+            return {}
+        wanted, among = np.array(list(lengths)), self._totals.sessions
+        relative = np.array(list(lengths.values()), np.float64) * among / self._totals.words
+        scores = np.zeros(len(wanted))
+        for term in self._rare.values():
+            sessions, counts = _by_session(term)
+            if len(sessions):
+                places = np.searchsorted(sessions, wanted).clip(max=len(sessions) - 1)
+                found = counts[places] * (sessions[places] == wanted)
+                scores += term.boost * _idf(len(sessions), among) * _gain(found, relative, _SESSION_K1, _SESSION_B)
+        return dict(zip(lengths, scores.tolist(), strict=True))
 
     def _weigh_terms(self) -> None:
         documents, terms = self._documents, self._query.terms
-        self._rare += [(1, prefix.postings(documents)) for prefix in self._query.prefixes]
-        rare = [term for term in terms if " " in term]
-        frequencies = sorted((documents.frequency(term), term) for term in terms if " " not in term)
-        taken = 0
-        for docs, term in frequencies:
-            most = _MOST_POSTINGS if taken else _FEW_DOCS
-            if not self.is_wide and (taken := taken + docs) > most:
-                self._common[term] = terms[term] * _idf(docs, self._totals.docs) * (_K1 + 1)
+        rare, taken = [term for term in terms if " " in term], 0
+        tokens = [term for term in terms if " " not in term]
+        frequencies = [0] * len(tokens) if self.is_wide or not tokens else documents.frequencies(tokens)
+        for docs, term in sorted(zip(frequencies, tokens, strict=True)):
+            if (taken := taken + docs) > _MOST_POSTINGS:
+                self._common[term] = terms[term] * _idf(docs, self._totals.docs)
             else:
                 rare.append(term)
-        for term in rare:
-            postings = documents.postings(term)
-            self._rare.append((terms[term], postings))
-            self._holders[term] = postings.docs
+        for term, postings in zip(rare, documents.postings(rare), strict=True):
+            self._rare[term] = _Term.of(terms[term], postings)
+        for prefix in self._query.prefixes:
+            certain, doubtful = prefix.postings(documents)
+            self._rare[prefix] = _Term.of_any([*certain, self._confirmed(prefix, _Term.of_any(doubtful))])
 
-    def _score(self, room: int) -> None:
-        base, per_word = _K1 * (1 - _B), _K1 * _B * self._totals.docs / self._totals.words
-        scores: defaultdict[int, float] = defaultdict(float)
-        for boost, (docs, counts, lengths, _) in self._rare:
-            weight = boost * _idf(len(docs), self._totals.docs) * (_K1 + 1)
-            for doc, count, length in zip(docs, counts, lengths, strict=True):
-                scores[doc] += weight * count / (count + base + per_word * length)
+    def _confirmed(self, prefix: Prefix, doubtful: _Term) -> Postings:
+        """Those that pass the filters and whose text has the prefix. If they are many, the ones that promise most."""
+        promise = self._summed([*self._rare.values(), doubtful])
+        is_doubtful = np.isin(promise.docs, doubtful.docs)
+        promise = Scores(promise.docs[is_doubtful], promise.values[is_doubtful])
+        found: dict[Turn, int] = {}
+        most = max(self._room, _MOST_CONFIRMED)
+        for any_role in self._passes:
+            turns = passing(self._documents, promise.best_first(), most, any_role)
+            found.update(islice(_with_prefix(self._documents, prefix, turns), most))
+        docs, lengths = [turn.doc for turn in found], [turn.length for turn in found]
+        return Postings(docs, list(found.values()), lengths, [turn.session for turn in found])
 
-        ranked = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
-        self._pick(passing(self._documents, chain(ranked, self._holding_common()), room), room)
-        if (days := self._query.days) and len(self.turns) == room:
-            turns = passing(self._documents, chain(ranked, self._holding_common()), _MOST_LOOKED_UP)
-            self._pick((turn for turn in turns if day_of(turn.at) in days), 2 * room)
-        for turn in islice(passing(self._documents, self._with_words_of_verbatim(ranked), room), room):
-            self.turns[turn.doc] = turn
-            self.likely_verbatim.append(turn.doc)
+    def _summed(self, terms: Iterable[_Term]) -> Scores:
+        terms = list(terms)
+        gains: list[_Floats] = [np.zeros(0)]
+        for term in terms:
+            gain = _gain(term.counts.astype(np.float64), term.lengths * self._per_word, _K1, _B)
+            gains.append(term.boost * _idf(len(term.docs), self._totals.docs) * gain)
+        docs, places = np.unique(_joined(term.docs for term in terms), return_inverse=True)
+        return Scores(docs, np.bincount(places, np.concatenate(gains)).astype(np.float64))
 
-        self.scores = {doc: scores[doc] for doc in self.turns}
-        for doc, tokens in self._documents.tokens(self.turns) if self._common else ():
-            damping = base + per_word * self.turns[doc].length
-            for term, weight in self._common.items():
-                if count := tokens.count(term):
-                    self.scores[doc] += weight * count / (count + damping)
+    @property
+    def _per_word(self) -> float:
+        """What a word adds to a document's length, where the average one has 1."""
+        return self._totals.docs / (self._totals.words or 1)
 
-    def _with_words_of_verbatim(self, ranked: list[int]) -> list[int]:
+    def _pick(self, any_role: bool) -> None:
+        def best_first(expected: int) -> Iterator[Turn]:
+            docs = chain(self.by_rare_terms.best_first(), self._holding_common())
+            return passing(self._documents, docs, expected, any_role)
+
+        room, days = self._room, self._query.days
+        picked = _filled({}, best_first(room), room)
+        if days and len(picked) == room:
+            _filled(picked, (turn for turn in best_first(_MOST_LOOKED_UP) if day_of(turn.at) in days), 2 * room)
+        verbatim = _filled({}, passing(self._documents, self._with_words_of_verbatim(), room, any_role), room)
+        self.turns |= picked | verbatim
+        self.likely_verbatim += verbatim
+
+    def _by_all_terms(self) -> dict[int, float]:
+        scores = dict.fromkeys(self.turns, 0.0) | self.by_rare_terms.of(self.turns)
+        if self._common and (tokens := dict(self._documents.tokens(self.turns))):
+            counts = np.array([[each.count(term) for each in tokens.values()] for term in self._common], np.float64)
+            lengths = np.array([self.turns[doc].length for doc in tokens]) * self._per_word
+            gains = np.array(list(self._common.values()))[:, None] * _gain(counts, lengths, _K1, _B)
+            for doc, gain in zip(tokens, gains.sum(axis=0).tolist(), strict=True):
+                scores[doc] += gain
+        return scores
+
+    def _with_words_of_verbatim(self) -> Iterator[int]:
         """Those with the words of the most such terms come first. One word of a phrase alone says too little."""
-        counts = Counter[int]()
-        for term in self._query.verbatim:
-            lists = sorted((docs for part, docs in self._holders.items() if part in term), key=len)
-            if len(lists) > 1 or term in self._holders:
-                counts.update(set(lists[0]).intersection(*lists[1:]))
-        return sorted(filter(counts.__contains__, ranked), key=counts.__getitem__, reverse=True) if counts else []
+        holders = []
+        for phrase in self._query.verbatim:
+            lists = [term.docs for part, term in self._rare.items() if isinstance(part, str) and part in phrase]
+            if len(lists) > 1 or phrase in self._rare:
+                docs, *others = sorted(lists, key=len)
+                for other in others:
+                    docs = docs[np.isin(docs, other)] if len(docs) else docs
+                holders.append(docs)
+        docs, counts = np.unique(_joined(holders), return_counts=True)
+        scores = self.by_rare_terms.values[np.searchsorted(self.by_rare_terms.docs, docs)]
+        return Scores(docs, counts + scores / (1 + scores)).best_first()
 
     def _holding_common(self) -> Iterator[int]:
         """What fills the room that the rarer terms leave: first documents with all the common ones, then with each."""
@@ -117,19 +184,45 @@ class Matches:
         for terms in [common] * (len(common) > 1) + [[term] for term in common]:
             yield from self._documents.holding(terms)
 
-    def _pick(self, turns: Iterable[Turn], room: int) -> None:
-        for turn in turns:
-            self.turns[turn.doc] = turn
-            if len(self.turns) == room:
-                return
 
-
-def passing(documents: Documents, docs: Iterable[int], expected: int) -> Iterator[Turn]:
+def passing(documents: Documents, docs: Iterable[int], expected: int, any_role: bool = False) -> Iterator[Turn]:
     """Those that pass the filters, looked up a few at a time."""
     docs, size = iter(docs), min(expected, _MOST_LOOKED_UP)
     while batch := list(islice(docs, size)):
-        yield from documents.turns(batch)
+        yield from documents.turns(batch, any_role)
         size = min(2 * size, _MOST_LOOKED_UP)
+
+
+def _with_prefix(documents: Documents, prefix: Prefix, turns: Iterator[Turn]) -> Iterator[tuple[Turn, int]]:
+    """Those whose text has the prefix, each with how often."""
+    while batch := list(islice(turns, _READ_TOGETHER)):
+        for turn, text in zip(batch, documents.texts([turn.doc for turn in batch]), strict=True):
+            if count := prefix.count_in(text):
+                yield turn, count
+
+
+def _filled(picked: dict[int, Turn], turns: Iterable[Turn], room: int) -> dict[int, Turn]:
+    for turn in turns:
+        picked[turn.doc] = turn
+        if len(picked) == room:
+            break
+    return picked
+
+
+def _by_session(term: _Term) -> tuple[_Ints, _Floats]:
+    """The sessions that hold the term, in order, and how often each does."""
+    sessions, places = np.unique(term.sessions, return_inverse=True)
+    return sessions, np.bincount(places, term.counts).astype(np.float64)
+
+
+def _joined(columns: Iterable[Column]) -> _Ints:
+    return np.concatenate([np.zeros(0, np.int64), *(np.asarray(column, np.int64) for column in columns)])
+
+
+def _gain(counts: _Floats, lengths: _Floats, k1: float, b: float) -> _Floats:
+    """Lengths are relative to the average."""
+    gains: _Floats = counts * (k1 + 1) / (counts + k1 * (1 - b) + k1 * b * lengths)
+    return gains
 
 
 def _idf(holding: int, among: int) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .english import BASE_FORMS, ENDINGS
@@ -11,9 +11,6 @@ from .words import UNSPACED_RUN, WORD, chunks_holding, fold, humps, numbers_star
 
 _STARRED = re.compile(r"([^*]*\w)\*[?!.,;:)]*")
 _TAILS = {"", *(ending[start:] for ending in ENDINGS for start in range(len(ending)))}
-_MOST_CONFIRMED = 1000
-
-_Row = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -37,49 +34,44 @@ class Prefix:
             if self._starts(match[0]) and tuple(token(word[0]) for word in recent)[:-1] == self.lead:
                 yield recent[0].start(), match.end()
 
-    def postings(self, documents: Documents) -> Postings:
+    def count_in(self, text: str) -> int:
+        return sum(1 for _ in self.spans(text)) if self.letters in fold(text) else 0
+
+    def postings(self, documents: Documents) -> tuple[list[Postings], list[Postings]]:
+        """Those of the terms that are sure to match, and of those that only a document's text can confirm."""
         if self.lead:
-            return _joined(self._confirmed(documents, [" ".join(self.lead)]))
+            return [], list(documents.postings([" ".join(self.lead)]))
+        terms = list(documents.tokens_among(numbers_starting(self.letters)))
+        lists = dict(zip(terms, documents.postings(terms), strict=True))
+        certain = [lists[term] for term, stem in _stems_behind(documents, lists) if stem.startswith(self.letters)]
         # "Tokenizer" has the stem "token", as does much that `tokeni*` should not find.
         forms = [self.letters + tail for tail in _TAILS] + [form for form in BASE_FORMS if self._starts(form)]
         doubtful = {token(form) for form in forms if not stem_of(form).startswith(self.letters)}
-        rows = list(self._confirmed(documents, doubtful))
-        for term in documents.tokens_among(numbers_starting(self.letters)):
-            postings = documents.postings(term)
-            if _stem_behind(term, map(documents.text, postings.docs)).startswith(self.letters):
-                rows += zip(*postings, strict=True)
-        return _joined(rows)
+        return certain, list(documents.postings(list(doubtful)))
 
     def _starts(self, word: str) -> bool:
         pieces = [word] if word.islower() else [word, *humps(word)]
         return any(fold(piece).startswith(self.letters) for piece in pieces)
 
-    def _confirmed(self, documents: Documents, terms: Iterable[str]) -> Iterator[_Row]:
-        """The latest of the documents with these terms whose text has the prefix."""
-        rows = {row[0]: row for term in terms for row in zip(*documents.postings(term), strict=True)}
-        found = 0
-        for doc, _, length, session in sorted(rows.values(), reverse=True):
-            text = documents.text(doc)
-            if self.letters in fold(text) and (count := sum(1 for _ in self.spans(text))):
-                yield doc, count, length, session
-                if (found := found + 1) == _MOST_CONFIRMED:
-                    return
+
+def _stems_behind(documents: Documents, lists: dict[str, Postings]) -> Iterator[tuple[str, str]]:
+    """Each token with the stem that it stands for, from the first of its documents that can be read."""
+    waiting, place = list(lists), 0
+    while waiting := [term for term in waiting if place < len(lists[term].docs)]:
+        unread = []
+        for term, text in zip(
+            waiting, documents.texts([int(lists[term].docs[place]) for term in waiting]), strict=True
+        ):
+            if text:
+                yield term, _stem_in(text, term)
+            else:
+                unread.append(term)
+        waiting, place = unread, place + 1
 
 
-def _stem_behind(term: str, texts: Iterable[str]) -> str:
-    """The stem that a token stands for, from the first of these texts that shows it."""
-    for text in texts:
-        for start, stop in chunks_holding({term}, text):
-            for word in (piece for whole in words(text[start:stop]) for piece in (whole, *humps(whole))):
-                if token(word) == term:
-                    return stem_of(word)
-        if text:
-            break
+def _stem_in(text: str, term: str) -> str:
+    for start, stop in chunks_holding({term}, text):
+        for word in (piece for whole in words(text[start:stop]) for piece in (whole, *humps(whole))):
+            if token(word) == term:
+                return stem_of(word)
     return ""
-
-
-def _joined(rows: Iterable[_Row]) -> Postings:
-    joined: dict[int, _Row] = {}
-    for doc, count, length, session in rows:
-        joined[doc] = (doc, count + (joined[doc][1] if doc in joined else 0), length, session)
-    return Postings(*([row[column] for row in joined.values()] for column in range(4)))

@@ -7,7 +7,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 from .dates import Days, day_of
@@ -19,19 +19,20 @@ if TYPE_CHECKING:
     from .semantic import Cosines, Meaning
 
 # The answer is often in a turn beside the one that matches. The next turn gets its share only as a question's reply.
-_TO_LATER = (0.6, 0.3)
-_TO_EARLIER = (0.15, 0.2)
+_TO_REPLY, _TO_SECOND_AFTER = 0.6, 0.3
+_TO_TURN_BEFORE, _TO_SECOND_BEFORE = 0.15, 0.2
 _SESSION = 0.7
 _DATE = 1.0
 _ENDS_IN_QUESTION = -0.2
 _LOG_LENGTH = 0.15
 _SHORTEST, _LONGEST = 3, 60
+"""Without a floor, a second word that does not match would put a message above one that is only the match."""
 _MEANING = 0.6
 _VERBATIM = 3.0
 """More than a turn can get from those around it."""
 
 _LENDERS = 30
-"""In a large corpus, only so many matches lend to the turns around them."""
+"""In a large corpus, the turns around only so many matches are looked at."""
 _NEAREST = 100
 _RANK_DAMPING = 60
 
@@ -71,7 +72,10 @@ def fuse_ranks(rankings: Iterable[Iterable[_Hit]]) -> dict[_Hit, float]:
 def _scores(
     search: Search, query: Query, corpora: dict[Corpus, Documents], cosines: "dict[Corpus, Cosines]"
 ) -> dict[Corpus, dict[int, float]]:
-    matches = {corpus: Matches(documents, query, search.limit) for corpus, documents in corpora.items()}
+    in_context = search.neighbours and not (query.exact or search.values)
+    # A user's question lends to the assistant's reply, even if only replies are wanted.
+    any_role = in_context and search.role is not None
+    matches = {corpus: Matches(documents, query, search.limit, any_role) for corpus, documents in corpora.items()}
     best = max((score for found in matches.values() for score in found.scores.values()), default=0.0)
     named = {day: fit for day, fit in query.days.items() if fit == 1}
     # "What did we do yesterday?" shares no word with its answer. Failing that day, the week after may tell of it.
@@ -83,7 +87,6 @@ def _scores(
     if query.otherwise and not _has_turn(matches.values(), query.days):
         return _scores(search, query.otherwise, corpora, cosines)
 
-    in_context = search.neighbours and not (query.exact or search.values)
     if not (in_context or cosines):
         return {corpus: found.scores for corpus, found in matches.items()}
     scores: dict[Corpus, dict[int, float]] = {}
@@ -95,7 +98,8 @@ def _scores(
             blend.add_context(query, with_neighbours=corpus is Corpus.SPOKEN)
         if cosines:
             blend.add_meaning(cosines[corpus])
-        scores[corpus] = blend.scores
+        hits = corpora[corpus].turns(list(found.turns)) if any_role else found.turns.values()
+        scores[corpus] = {turn.doc: blend.scores[turn.doc] for turn in hits}
     return scores
 
 
@@ -108,7 +112,7 @@ class _Blend:
     """One corpus's candidates, and their scores so far."""
 
     def __init__(self, documents: Documents, matches: Matches, best: float, limit: int) -> None:
-        self._documents, self._matches, self._limit = documents, matches, limit
+        self._documents, self._matches, self._best, self._limit = documents, matches, best, limit
         self._turns = matches.turns
         self._own = {doc: score / best for doc, score in matches.scores.items()}
         self.scores = defaultdict(float, self._own)
@@ -139,16 +143,27 @@ class _Blend:
             for doc, tokens in self._documents.tokens({*best, *self._matches.likely_verbatim}):
                 self.scores[doc] += _VERBATIM * sum(term in tokens for term in query.verbatim)
 
-    def _lend(self, lenders: list[int]) -> None:
-        loans: defaultdict[int, float] = defaultdict(float)
-        for doc, later, earlier in self._documents.neighbours(lenders):
-            to_later = _TO_LATER if self._turns[doc].asks else (0.0, *_TO_LATER[1:])
-            for near, share in (*zip(later, to_later, strict=False), *zip(earlier, _TO_EARLIER, strict=False)):
-                loans[near] += share * self._own[doc]
-        self._turns.update((turn.doc, turn) for turn in self._documents.turns(list(loans.keys() - self._turns.keys())))
-        for doc in loans.keys() & self._turns.keys():
-            self.scores[doc] += loans[doc]
+    def _lend(self, matches: list[int]) -> None:
+        """Among each of these matches and the turns around it, all lend to one another."""
+        adjacent, one_apart = set[tuple[int, int]](), set[tuple[int, int]]()
+        near = set[int]()
+        for doc, later, earlier in self._documents.neighbours(matches):
+            run = [*reversed(earlier), doc, *later]
+            near.update(run)
+            adjacent.update(pairwise(run))
+            one_apart.update(zip(run, run[2:], strict=False))
+        turns, scores, own = self._turns, self.scores, defaultdict(float, self._own)
+        turns.update((turn.doc, turn) for turn in self._documents.turns(list(near - turns.keys()), any_role=True))
+        for doc, score in self._matches.by_rare_terms.of((near & turns.keys()) - own.keys()).items():
+            own[doc] = scores[doc] = score / self._best
+        for first, second in sorted(adjacent):
+            scores[first] += _TO_TURN_BEFORE * own[second]
+            if first in turns and turns[first].asks:
+                scores[second] += _TO_REPLY * own[first]
+        for first, third in sorted(one_apart):
+            scores[first] += _TO_SECOND_BEFORE * own[third]
+            scores[third] += _TO_SECOND_AFTER * own[first]
 
 
 def _nearest(documents: Documents, cosines: "Cosines", count: int) -> Iterable[Turn]:
-    return islice(passing(documents, cosines.nearest(), count), count)
+    return islice(passing(documents, cosines.best_first(), count), count)

@@ -1,7 +1,7 @@
-"""Embedding documents, and comparing them with a query. It needs the `semantic` extra."""
+"""Embedding documents, and comparing them with a query."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ..errors import InvalidInputError
 from ..log.codec import well_formed
 from .index import Documents, Embedding
+from .scores import Scores
 
 # Small models read about 256 tokens, so a long message is embedded in pieces and scores as its best one.
 _PIECE_CHARACTERS = 1000
 _MOST_PIECES = 32
-_FIRST_SORTED = 256
 
 
 def embed_documents(embedding: Embedding, texts: Sequence[str]) -> list[tuple[int, bytes]]:
@@ -43,31 +43,15 @@ class Vectors:
         return np.maximum.reduceat(self._values.reshape(-1, vector.size) @ vector, self._bounds[:-1])
 
 
-class Cosines:
+class Cosines(Scores):
     """Each document's cosine with a query."""
-
-    def __init__(self, docs: NDArray[np.int64], values: NDArray[np.float32]) -> None:
-        self._docs, self._values = docs, values
-
-    def nearest(self) -> Iterator[int]:
-        """The documents, the most alike first. Only as many are sorted as are taken."""
-        done, count = 0, _FIRST_SORTED
-        while done < len(self._values):
-            cut = max(len(self._values) - count, 0)
-            best = np.flatnonzero(self._values >= np.partition(self._values, cut)[cut])
-            yield from self._docs[best[np.lexsort((-self._docs[best], -self._values[best]))][done:]].tolist()
-            done, count = len(best), 8 * count
-
-    def of(self, docs: Iterable[int]) -> dict[int, float]:
-        wanted = np.isin(self._docs, list(docs))
-        return dict(zip(self._docs[wanted].tolist(), self._values[wanted].tolist(), strict=True))
 
     def above_mean(self, docs: Iterable[int]) -> dict[int, float]:
         """Scaled so that the best is 1, and an unrelated document is 0."""
-        if not self._values.size:
+        if not self.values.size:
             return {}
-        mean = float(self._values.mean()) if self._values.size > 1 else 0.0
-        spread = max(float(self._values.max()) - mean, 1e-6)
+        mean = float(self.values.mean()) if self.values.size > 1 else 0.0
+        spread = max(float(self.values.max()) - mean, 1e-6)
         return {doc: (cosine - mean) / spread for doc, cosine in self.of(docs).items() if cosine > mean}
 
 

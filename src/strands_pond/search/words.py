@@ -15,7 +15,7 @@ from itertools import pairwise
 import snowballstemmer
 from xxhash import xxh3_64_intdigest
 
-from ..log.codec import to_bytes
+from ..log.codec import to_bytes, to_text
 from .english import BASE_FORMS
 
 TOKEN_WIDTH = 7
@@ -34,7 +34,7 @@ _UNSPACED = (
 _VOWEL_SIGNS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
 # An apostrophe ends a word, except in a negation: "won't" is no form of "win".
-WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}{_VOWEL_SIGNS}])+(?:\+\+|#(?!\w)|['’][tT]\b)?")
+WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}{_VOWEL_SIGNS}])+(?:\+\+|(?:#|['’][tT])(?![^\W_]))?")
 UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 
 _ACCENT = re.compile(f"[{_VOWEL_SIGNS}]")
@@ -42,6 +42,9 @@ _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae"
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _ASIDE = re.compile(r" \(([^)]*)\)")
 _LONGEST_WORD = 200
+# Code has few words, in endless combinations. So it is cut at all the ASCII punctuation that is never part of a word.
+_PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) not in "+#'")
+_TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 _stemmer = snowballstemmer.stemmer("english")
@@ -115,7 +118,7 @@ def humps(word: str) -> list[str]:
 
 
 class _Chunks(dict[str, str]):
-    """The tokens of each run of non-space characters, with those that are no part of a phrase in brackets."""
+    """The tokens of each *chunk*, a run between spaces and punctuation. Those in brackets are no part of a phrase."""
 
     def __missing__(self, chunk: str) -> str:
         if chunk.isascii() and chunk.islower():
@@ -137,12 +140,18 @@ class _Chunks(dict[str, str]):
 _chunks = _Chunks()
 
 
+def _spaced(text: str) -> str:
+    """The text with spaces between its chunks, each of which stays in its place."""
+    return to_text(to_bytes(text).translate(_TO_SPACES))
+
+
 def chunks_holding(wanted: set[str], text: str) -> Iterator[tuple[int, int]]:
-    """Where the runs of non-space characters are that have any of these tokens."""
+    """Where the chunks are that have any of these tokens."""
+    text = _spaced(text)
     chunks, end = text.split(), 0
     alone = {f" {token}" for token in wanted}
     for chunk, tokens in zip(chunks, map(_chunks.__getitem__, chunks), strict=True):
-        # Most runs are one word.
+        # Most chunks are one word.
         if tokens not in alone and (
             len(tokens) <= TOKEN_WIDTH + 1 or wanted.isdisjoint(tokens.replace("(", "").rstrip(")").split())
         ):
@@ -156,7 +165,7 @@ def chunks_holding(wanted: set[str], text: str) -> Iterator[tuple[int, int]]:
 
 def tokenize(text: str) -> tuple[str, int]:
     """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
-    tokens = "".join(map(_chunks.__getitem__, text.split()))
+    tokens = "".join(map(_chunks.__getitem__, _spaced(text).split()))
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
     in_order = _ASIDE.sub("", tokens)

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,18 +13,16 @@ from ... import clients
 from ...errors import DamagedError, InvalidInputError
 from ...log import REWOUND, Record, annotations, clock, codec
 from ...log.codec import well_formed
-from ...log.limits import MAX_RECORD_BYTES, MIB
+from ...log.limits import MAX_RECORD_BYTES
 from ...model import Message
 from ...system import forks
+from .. import results
 from ..base import Params
+from ..columns import checksum_of, head_from
 from .index.tables import RECORD_MASK
-from .rows import checksum_of, head_from
-
-MAX_RESULT_BYTES = 256 * MIB
 
 _TABLE_FUNCTIONS = ("json_each", "json_tree")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
-_READ_ONLY = "SQL is read-only: give one SELECT on sessions, messages and parts."
 _BAD_VALUES = (TypeError, ValueError, LookupError, OverflowError)
 
 _TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
@@ -88,16 +85,14 @@ def run(
     except apsw.InterruptError:
         if time.monotonic() <= deadline:
             raise GaveWayError from None
-        raise InvalidInputError(
-            f"The query ran for over {timeout:g} seconds. Narrow it, or raise the timeout."
-        ) from None
+        raise results.timed_out(timeout) from None
     except apsw.AuthError:
-        raise InvalidInputError(_READ_ONLY) from None
+        raise InvalidInputError(results.READ_ONLY) from None
     except InvalidInputError:
         raise
     except (apsw.SQLError, apsw.BindingsError, apsw.TooBigError, apsw.MismatchError, *_BAD_VALUES) as error:
         cause = str(error).replace(names[0], "main").replace(names[1], "main")
-        raise InvalidInputError(f"The query failed: {cause}. The views are sessions, messages and parts.") from None
+        raise results.failed(cause) from None
 
 
 @contextmanager
@@ -122,34 +117,14 @@ def _time_limit(connection: apsw.Connection, is_over: Callable[[], bool]) -> Ite
         watcher.join()
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """Number the repeats, as SQLite does in a subquery, or one column would hide another in a row's dictionary."""
-    repeats = Counter[str]()
-    distinct: list[str] = []
-    for name in names:
-        numbered = name
-        while numbered in distinct:
-            repeats[name] += 1
-            numbered = f"{name}:{repeats[name]}"
-        distinct.append(numbered)
-    return distinct
-
-
 def _fetch(connection: apsw.Connection, query: str, params: Any) -> list[dict[str, Any]]:
     details = apsw.ext.query_info(connection, query, params, explain=True)
     rest = details.query_remaining
     # The views' definitions name the file, so the connection's own two schemas must stay unread.
     reads_schema = any(step.opcode == "OpenRead" and step.p3 in (0, 1) for step in details.explain or ())
     if details.is_explain or reads_schema or (rest and apsw.ext.query_info(connection, rest).has_vdbe):
-        raise InvalidInputError(_READ_ONLY)
-    names = _distinct([name for name, _ in details.description])
-    rows, size = [], 0
-    for row in connection.execute(details.first_query, params):
-        rows.append(dict(zip(names, row, strict=True)))
-        size += 200 + sum(len(value) if isinstance(value, str | bytes) else 30 for value in row)
-        if size > MAX_RESULT_BYTES:
-            raise InvalidInputError(f"The result is over {MAX_RESULT_BYTES // MIB} MiB. Add a LIMIT.")
-    return rows
+        raise InvalidInputError(results.READ_ONLY)
+    return results.collected((name for name, _ in details.description), connection.execute(details.first_query, params))
 
 
 def _create_views(connection: apsw.Connection, file: str, index: str, project: str | None) -> None:

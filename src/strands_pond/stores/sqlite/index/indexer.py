@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import apsw
-from xxhash import xxh32_intdigest
 
 from ....errors import DamagedError
 from ....log import Head, Record
-from ....log.codec import to_bytes, to_text, well_formed
+from ....log.codec import to_text, well_formed
 from ....model import Message
 from ....search import rows
 from ....search.index import Corpus
-from ....search.words import tokenize
-from ..rows import IS_ENTRY, RECORD_COLUMNS, Sessions, record_from
+from ...columns import record_from
+from ...indexing import docs
+from ...indexing.shelves import Stage, project_number
+from ..rows import IS_ENTRY, RECORD_COLUMNS, Sessions
 from . import removal
-from .tables import RECORD_BITS, RECORD_MASK, Stage, doc_of, project_number
+from .tables import RECORD_BITS, RECORD_MASK
 
 # An erasure may be waiting for the index, so a batch is kept to tens of milliseconds.
 _BATCH_RECORDS = 2000
@@ -24,7 +26,7 @@ _BATCH_BYTES = 2_000_000
 
 _MESSAGE_COLUMNS = ("record", "log", *rows.MessageRow._fields)
 _PART_COLUMNS = ("record", *rows.PartRow._fields)
-_DOC_COLUMNS = ("doc", "stage", "shelf", "log", "stream", "position", "role", "at", "length", "asks")
+_DOC_COLUMNS = ("stage", "shelf", "log", *docs.Doc._fields[:-1])
 
 
 class Progress(NamedTuple):
@@ -49,6 +51,7 @@ class Batch:
     def __init__(self, index: apsw.Connection, sessions: Sessions, stage: Stage) -> None:
         self._index, self._store, self._sessions, self._stage = index, sessions.connection, sessions, stage
         self._newest: int = self._store.execute("SELECT coalesce(max(id), 0) FROM records").get
+        self._stage_number, self._corpus = int(stage), None if stage is Stage.ROWS else stage.corpus
         self._records = self._bytes = 0
         self._docs: list[tuple[Any, ...]] = []
         self._tokens: list[tuple[int, str]] = []
@@ -76,6 +79,7 @@ class Batch:
             return False
 
         self._log, self._size, self._project = log, 0, project_number(to_text(project))
+        self._shelf = -log if self._stage.is_inherited else self._project
         watermark = self._add_records(done.watermark, version)
         is_done = watermark == self._newest
         if is_done and self._stage is Stage.SPOKEN:
@@ -100,14 +104,10 @@ class Batch:
             [(*response, record) for response, record in self._responses.items()],
         )
 
-    @property
-    def _shelf(self) -> int:
-        return -self._log if self._stage.is_inherited else self._project
-
     def _add_records(self, watermark: int, version: int) -> int:
         """The new watermark. What is damaged is noted and passed over, so that it holds up no other session."""
         wants_inherited = self._stage.is_inherited
-        add = self._add_rows if self._stage is Stage.ROWS else self._add_text
+        add = self._add_rows if self._corpus is None else partial(self._add_text, self._corpus)
         try:
             head, read = self._sessions.open(self._log)
             for record_id, *columns in self._waiting(watermark, version):
@@ -140,30 +140,21 @@ class Batch:
         finally:
             rows.close(force=True)
 
-    def _add_text(self, record_id: int, head: Head, record: Record, message: Message) -> None:
-        corpus = self._stage.corpus
-        if text := rows.text_for(corpus, message):
-            # Only what was said has neighbours.
-            position = record.position if corpus is Corpus.SPOKEN else None
-            place = (xxh32_intdigest(to_bytes(record.stream)), position)
-            self._add_doc(doc_of(record_id, corpus), text, place, message.role, rows.time_of(head, message))
+    def _add_text(self, corpus: Corpus, record_id: int, head: Head, record: Record, message: Message) -> None:
+        self._add_doc(docs.of_message(record_id, corpus, head, record, message))
 
     def _add_title(self, is_new: bool) -> None:
         head = self._sessions.open(self._log)[0]
         if not is_new and not removal.remove_stale_title(self._index, self._log, rows.given_title(head)):
             return
         if rows.given_title(head) and (first := self._sessions.first_said(self._log)):
-            doc, message = doc_of(-self._log, Corpus.SPOKEN), first[2]
-            self._add_doc(doc, rows.given_title(head), (None, None), message.role, rows.time_of(head, message))
+            self._add_doc(docs.of_title(self._log, head, first[2]))
 
-    def _add_doc(self, doc: int, text: str, place: tuple[int | None, int | None], role: str, at: int) -> None:
-        tokens, length = tokenize(text)
-        if length:
-            self._docs.append(
-                (doc, int(self._stage), self._shelf, self._log, *place, role, at, length, int(rows.asks(text)))
-            )
-            self._tokens.append((doc, tokens))
-            self._size += length
+    def _add_doc(self, doc: docs.Doc | None) -> None:
+        if doc:
+            self._docs.append((self._stage_number, self._shelf, self._log, *doc[:-1]))
+            self._tokens.append((doc.doc, doc.tokens))
+            self._size += doc.length
 
     def _add_rows(self, record_id: int, head: Head, record: Record, message: Message) -> None:
         made = rows.message_rows(head, record, message)

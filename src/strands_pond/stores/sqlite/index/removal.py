@@ -6,8 +6,9 @@ import apsw
 
 from ....search.index import Corpus
 from ....search.words import tokenize
+from ...indexing.shelves import Stage, doc_of, record_of
 from . import segments
-from .tables import AMONG, RECORD_MASK, Stage, as_json, doc_of, record_of
+from .tables import AMONG, RECORD_MASK, as_json
 
 _MOST_ROWS = 5000
 _MOST_DOCS = 1000

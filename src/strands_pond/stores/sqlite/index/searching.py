@@ -1,27 +1,25 @@
 """Searching and querying the index. Appends leave it behind, and whatever reads it catches it up first."""
 
-import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import apsw
 
-from ....errors import DamagedError
-from ....log import Head
+from ....log import Head, Key
+from ....log.codec import to_bytes
 from ....search.index import Found, Search
-from ....search.ranking import rank
 from ....system import forks
 from ...base import Params
+from ...indexing.docs import read_hits
+from ...indexing.shelves import EVERY_PROJECT, Shelf, Stage, project_number, shelves_for
+from ...indexing.vectors import VectorCache
 from ..database import Database
 from ..rows import Sessions, SqliteView
-from . import segments, tables
-from .documents import SqliteDocuments, named_logs, shelves_for
-from .tables import Shelf, Stage, project_number
+from . import segments, vectors
 from .upkeep import Upkeep
-from .vectors import VectorCache
 
 if TYPE_CHECKING:
     from ....search.semantic import Meaning
@@ -36,15 +34,12 @@ class Index:
         self._vectors = VectorCache()
 
     def search(self, search: Search) -> list[Found]:
-        logs = []
-        if search.session_id is not None:
-            with self._store.reading() as store:
-                logs = named_logs(store, search)
-        shelves = [shelf for corpus in search.corpora for shelf in shelves_for(corpus, search, logs)]
+        logs = self._named_logs(search)
+        shelves = [shelf for corpus in search.corpora for shelf in shelves_for(corpus, search, logs or [])]
         for shelf in shelves:
             self.upkeep.catch_up(shelf, search.project)
         meaning = None if search.mode == "keyword" else self._embed(search, shelves)
-        return self._ranked(search, shelves, meaning)
+        return self._ranked(search, logs, shelves, meaning)
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
         from .. import sql
@@ -71,8 +66,17 @@ class Index:
                 f"(SELECT log FROM progress WHERE size > 0 AND {Shelf(Stage.ROWS, number).condition}) AND EXISTS "
                 "(SELECT 1 FROM index_parts WHERE record = index_messages.record AND provenance = 'conversational')"
             ).get
-            query = f"SELECT DISTINCT problem FROM damage WHERE ? IN (project, {tables.EVERY_PROJECT})"
+            query = f"SELECT DISTINCT problem FROM damage WHERE ? IN (project, {EVERY_PROJECT})"
             return lag, messages, [problem for (problem,) in index.execute(query, (number,))]
+
+    def _named_logs(self, search: Search) -> list[int] | None:
+        """The logs that the search's session id names, if it has one."""
+        if search.session_id is None:
+            return None
+        names = (to_bytes(search.session_id), search.project and to_bytes(search.project))
+        with self._store.reading() as store:
+            rows = store.execute("SELECT id FROM logs WHERE name = ? AND (?2 IS NULL OR project = ?2)", names)
+            return [log for (log,) in rows]
 
     def _embed(self, search: Search, shelves: list[Shelf]) -> "Meaning":
         """Bring the vectors up to date, and return the query's."""
@@ -83,15 +87,21 @@ class Index:
         with forks.postponed(), self._packed(shelves):
             file = self.upkeep.file()
         for shelf in shelves:
-            self._vectors.catch_up(file, self._store, shelf, embedding)
+            vectors.catch_up(file, self._store, self._vectors, shelf, embedding)
         return Meaning(embedding, search.text)
 
-    def _ranked(self, search: Search, shelves: list[Shelf], meaning: "Meaning | None") -> list[Found]:
-        damaged: dict[int, DamagedError] = {}
-        with forks.postponed(), self._packed(shelves) as index, self._store.reading() as store:
-            sessions = Sessions(store)
-            ranked = rank(search, partial(SqliteDocuments, index, sessions, self._vectors, search), meaning)
-            found = _read(sessions, ranked, search, damaged)
+    def _ranked(
+        self, search: Search, logs: list[int] | None, shelves: list[Shelf], meaning: "Meaning | None"
+    ) -> list[Found]:
+        with forks.postponed():
+            # These load numpy, which a program that never searches does without.
+            from ....search.ranking import rank
+            from .documents import SqliteDocuments
+
+            with self._packed(shelves) as index, self._store.reading() as store:
+                sessions = Sessions(store)
+                ranked = rank(search, partial(SqliteDocuments, index, sessions, self._vectors, search, logs), meaning)
+                found, damaged = read_hits(search, ranked, sessions.indexed, partial(_head_of, store))
         if damaged:
             self.upkeep.note_damaged(damaged)
         return found
@@ -114,28 +124,6 @@ class Index:
             yield index
 
 
-def _read(
-    sessions: Sessions, ranked: Iterable[tuple[int, float]], search: Search, damaged: dict[int, DamagedError]
-) -> list[Found]:
-    """A title and the first message of its session are one hit."""
-    found: dict[object, Found] = {}
-    for record_id, score in ranked:
-        if len(found) == search.limit:
-            break
-        try:
-            hit = sessions.indexed(record_id)
-            if hit and not (record_id < 0 and _has_parents_title(sessions, hit[0], search)):
-                found.setdefault((hit[0].key, hit[1].stream, hit[1].slot), Found(*hit, score, by_title=record_id < 0))
-        except DamagedError as error:
-            damaged[record_id] = error
-    return list(found.values())
-
-
-def _has_parents_title(sessions: Sessions, head: Head, search: Search) -> bool:
-    """Like a message, a title that was inherited is found in the parent, if the search covers that."""
-    parent = head.info.parent
-    view = SqliteView.find(sessions.connection, parent) if parent and search.session_id is None else None
-    covers = view and search.project in (None, view.head.key.project) and search.source in (None, view.head.info.source)
-    # Clients name a fork after its parent, as in "Title (fork #1)".
-    as_fork = view and view.head.title and re.escape(view.head.title) + r"( \([^()]*\))*"
-    return bool(covers and as_fork and re.fullmatch(as_fork, head.title or ""))
+def _head_of(store: apsw.Connection, key: Key) -> Head | None:
+    view = SqliteView.find(store, key)
+    return view.head if view else None

@@ -5,24 +5,20 @@ import stat
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
 
 import apsw
 import msgspec
 
 from ....errors import PondError
-from ....log import codec
-from ....search.index import Corpus
 from ....system import forks
+from ...indexing.shelves import Shelf, Stage
 from .. import changes
 from ..database import Database
 from ..failures import is_damage
 
-VERSION = 3
+VERSION = 4
 
-# A *shelf* is a project's number. What a session inherited is on a shelf of its own, the negative of its log.
 # A session's `size` in `progress` is its number of words, or for `Stage.ROWS` of rows.
 _TABLES = """
     CREATE TABLE state (store INTEGER, serial INTEGER, version INTEGER);
@@ -57,56 +53,7 @@ _TABLES = """
 # In `index_messages`, a record's rows after its first have their number in the bits above these.
 RECORD_BITS = 44
 RECORD_MASK = (1 << RECORD_BITS) - 1
-EVERY_PROJECT = 0
 AMONG = "IN (SELECT value FROM json_each(?))"
-
-
-class Stage(IntEnum):
-    """One thing that is derived from records. Each is made only when it is asked for, and only for that project."""
-
-    SPOKEN = Corpus.SPOKEN
-    TOOLS = Corpus.TOOLS
-    VALUES = Corpus.VALUES
-    ROWS = 3
-    """For SQL."""
-    INHERITED_SPOKEN = 4 + Corpus.SPOKEN
-    INHERITED_TOOLS = 4 + Corpus.TOOLS
-
-    @property
-    def corpus(self) -> Corpus:
-        return Corpus(self % 4)
-
-    @property
-    def is_inherited(self) -> bool:
-        return self >= Stage.INHERITED_SPOKEN
-
-    @property
-    def inherited(self) -> "Stage":
-        return Stage(self + 4)
-
-
-class Shelf(NamedTuple):
-    """The documents of one stage in one project, or in `EVERY_PROJECT`."""
-
-    stage: Stage
-    number: int
-
-    @property
-    def condition(self) -> str:
-        return f"stage = {self.stage:d}" + ("" if self.number == EVERY_PROJECT else f" AND shelf = {self.number:d}")
-
-
-def project_number(project: str | None) -> int:
-    return EVERY_PROJECT if project is None else int(codec.digest(project)[:15], 16) + 1
-
-
-def doc_of(record: int, corpus: Corpus) -> int:
-    """A session's title counts as a record whose id is the negative of its log."""
-    return record << 2 | corpus
-
-
-def record_of(doc: int) -> int:
-    return doc >> 2
 
 
 def as_json(numbers: Iterable[int]) -> str:

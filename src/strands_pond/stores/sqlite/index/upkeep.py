@@ -12,6 +12,7 @@ from ....errors import DamagedError, PondError
 from ....log.codec import to_text
 from ....search.rows import given_title
 from ....system import forks
+from ...indexing.shelves import EVERY_PROJECT, Shelf, Stage, project_number
 from .. import changes
 from ..changes import Position
 from ..database import Database
@@ -19,7 +20,7 @@ from ..failures import is_damage
 from ..rows import Sessions
 from . import removal
 from .indexer import Batch, Progress, note_damage
-from .tables import AMONG, EVERY_PROJECT, IndexFile, Shelf, Stage, as_json, clear_leftovers, path_beside, project_number
+from .tables import AMONG, IndexFile, as_json, clear_leftovers, path_beside
 
 _Result = TypeVar("_Result")
 

@@ -1,0 +1,56 @@
+"""Making a segment: from each document's tokens to each token's documents, by one sort. This loads numpy."""
+
+from binascii import a2b_base64
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...search.words import BREAK, TOKEN_WIDTH
+
+_BREAK = f" {BREAK}".encode()
+_SPACE_TO_ZERO = bytes.maketrans(b" ", b"A")
+_PLACE_BITS = np.uint64(16)
+
+
+class Inverted(NamedTuple):
+    docs: list[int]
+    words: int
+    columns: bytes
+    lists: list[tuple[int, int, bytes]]
+    """For each token, in order: its number, how many documents have it, and its list."""
+
+
+def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
+    """Each row is a document's id, length, log and tokens. They are in order of id."""
+    columns = np.array([row[:3] for row in rows], np.int64).reshape(-1, 3)
+    pairs = _tokens_with_places([row[3] for row in rows])
+    pairs.sort()
+
+    starts, distinct = starts_of_runs(pairs >> _PLACE_BITS), starts_of_runs(pairs)
+    numbers, holding = pairs[starts] >> _PLACE_BITS, np.diff(np.searchsorted(distinct, starts), append=len(distinct))
+    places = pairs.astype(np.uint16).tobytes()
+    each = [places[start:stop] for start, stop in pairwise([*(2 * starts).tolist(), len(places)])]
+    lists = list(zip(numbers.tolist(), holding.tolist(), each, strict=True))
+    return Inverted(columns[:, 0].tolist(), int(columns[:, 1].sum()), columns.tobytes(), lists)
+
+
+def starts_of_runs(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run of equal values starts."""
+    is_start = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
+
+
+def _tokens_with_places(docs: list[bytes]) -> NDArray[np.uint64]:
+    """A number for each token of each document: the token's own, followed by the document's place."""
+    docs = [tokens.replace(_BREAK, b"") if _BREAK[-1] in tokens else tokens for tokens in docs]
+    counts = [len(tokens) // (TOKEN_WIDTH + 1) for tokens in docs]
+    # With a zero digit for the space before it, a token is the base64 of six bytes. Each is read with the next two.
+    numbers = a2b_base64(b"".join([*docs, b"AAAA"]).translate(_SPACE_TO_ZERO))
+    pairs: NDArray[np.uint64] = np.ndarray(sum(counts), ">u8", numbers, strides=(6,)).astype(np.uint64)
+    pairs &= ~np.uint64(0xFFFF)
+    pairs |= np.repeat(np.arange(len(docs), dtype=np.uint16), counts)
+    return pairs
