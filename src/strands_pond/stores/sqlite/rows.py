@@ -1,22 +1,18 @@
 """Reading heads and records from their tables."""
 
-import heapq
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 import apsw
 
 from ... import clients
-from ...log import Head, Info, Key, Record, stream_forwards
+from ...log import Head, Info, Key, Record
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from ...model import Message
-from ..columns import AFTER_ANY_TEXT, entries_from
-from ..columns import checksum_of as checksum_of
-from ..columns import head_from as head_from
-from ..columns import record_from as record_from
+from ..columns import AFTER_ANY_TEXT, entries_from, head_from, record_from
+from ..indexing import docs
 
 HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
 RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.checksum"
@@ -71,14 +67,8 @@ class Sessions:
         return head, record, read(record) or Message("system", [])
 
     def first_said(self, log: int) -> tuple[Head, Record, Message] | None:
-        head, read = self.open(log)
-        view = self._opened[log][0]
-        streams = view.streams()
-        own = [stream for stream in streams if not clients.of(head.format).is_subagent(stream)] or streams
-        for record in heapq.merge(*(stream_forwards(view, stream) for stream in own), key=attrgetter("seq")):
-            if (message := read(record)) and message.is_said and not message.rewound:
-                return head, record, message
-        return None
+        _, read = self.open(log)
+        return docs.first_said(self._opened[log][0], read)
 
 
 class SqliteView:
