@@ -47,6 +47,7 @@ def test_a_message_is_found_and_its_session_read_by_keyboard(pond, view, page):
     expect(page.locator(".hit")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator(".target strong")).to_be_in_viewport()
+    expect(page.locator(".here")).to_have_text("Line 0")
     page.go_back()
     expect(page.locator(".hit")).to_be_visible()
     page.go_forward()

@@ -151,6 +151,11 @@ if (transcript) {
       all(".more", transcript.parentElement).forEach((link) => edges.observe(link));
     }),
   );
+  // Far down a transcript, the bar says which session it is.
+  new IntersectionObserver((entries) => {
+    const { target, isIntersecting } = entries.at(-1);
+    one(".here").textContent = isIntersecting || !target.isConnected ? "" : target.textContent;
+  }).observe(one("h1"));
   unfold.addEventListener("click", () => {
     const open = unfold.ariaPressed !== "true";
     unfold.ariaPressed = String(open);
