@@ -12,18 +12,22 @@ escape an answer, wrap it in JSON and number its lines.
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from xxhash import xxh32_hexdigest
 
 MARK = "[strands-pond answer "
-PLACEHOLDER = "[An answer from the strands-pond archive was here. Call the tool again to see it.]"
+PLACEHOLDER = "[strands-pond's answer was not kept. Ask it again to see it.]"
+EXCERPT_PLACEHOLDER = "[not kept]"
+"""Neither is longer than what it replaces."""
 
 _HEADER = re.compile(re.escape(MARK) + r"(\d{1,6})-([0-9a-f]{4})-([0-9a-f]{8})\]")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])?")
 _NOT_LETTERS = re.compile(r"[\W\d_\U00010000-\U0010ffff]+")
-_NOTICE = re.compile(r"truncat|omitted|\.\.\.(?:\s|\\+n)*</persisted-output>", re.IGNORECASE)
+_NOTICE = re.compile(r"truncat|omitted|\.\.\.(?:\n|\\+n)</persisted-output>", re.IGNORECASE)
 """What a client says where it has cut an answer."""
+_PIECE = re.compile(r'((?<!\\)\\+["n]|["\n])')
+_EXCERPT_LETTERS = 12
 _OPENING_LETTERS = 100
 _NOTICE_LETTERS = 1000
 _LONGEST = 500_000
@@ -43,11 +47,30 @@ def headers_in(text: str) -> list[str]:
 def replaced(text: str, spared: Container[str] = ()) -> str:
     """The text with a placeholder for each answer in it, but for those with these headers."""
     pieces, done = [], 0
+    for start, end in _spans(text, spared):
+        pieces += [text[done:start], PLACEHOLDER]
+        done = end
+    return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def letters_of_answers(text: str) -> str:
+    return "".join(_letters(text[start:end]) for start, end in _spans(text, ()))
+
+
+def without_excerpts(text: str, letters: str) -> str:
+    """The text less each line, or string in quotes, that is taken from the answers which have these letters."""
+    pieces = _PIECE.split(text)
+    taken = [len(own := _letters(piece)) >= _EXCERPT_LETTERS and own in letters for piece in pieces]
+    if not any(taken):
+        return text
+    return "".join(EXCERPT_PLACEHOLDER if is_taken else piece for piece, is_taken in zip(pieces, taken, strict=True))
+
+
+def _spans(text: str, spared: Container[str]) -> Iterator[tuple[int, int]]:
+    done = 0
     for header in _HEADER.finditer(text):
         if header.start() >= done and header[0] not in spared and (end := _end_of(header, text)):
-            pieces += [text[done : header.start()], PLACEHOLDER]
-            done = end
-    return "".join([*pieces, text[done:]]) if pieces else text
+            yield header.start(), (done := end)
 
 
 def _end_of(header: re.Match[str], text: str) -> int | None:

@@ -10,6 +10,7 @@ from strands_pond.answers import PLACEHOLDER, replaced, sealed
 from strands_pond.claude import PondSessionStore
 
 from ..claude.transcripts import CWD, PROJECT, Transcript
+from ..codex.rollouts import Rollout, event, item, turn
 from ..importing.samples import contents
 from ..support.agents import agent_on
 
@@ -91,6 +92,29 @@ def test_an_import_doubles_nothing_that_the_sdk_stored(pond, tmp_path):
     session = asking()
     anyio.run(PondSessionStore(pond).append, {"project_key": PROJECT, "session_id": session.id}, session.entries)
     assert pond.import_path(session.write(tmp_path)).records == 0
+
+
+def scripted(printed):
+    logged = event("item_completed", item={"type": "McpToolCall", "result": {"content": [{"text": ANSWER}]}})
+    call = item("custom_tool_call", call_id="c", name="exec", input="…")
+    return [*turn("How?", "I will look"), call, logged, item("custom_tool_call_output", call_id="c", output=printed)]
+
+
+def test_what_a_script_picks_from_an_answer_goes_and_the_rest_stays(pond, tmp_path, monkeypatch):
+    monkeypatch.setattr("strands_pond.clients.shared.bookmarks.MIN_BYTES", 1)
+    lines = scripted(f"My own count of the lines: 2\nline 7: {SECRET} <in>")
+    pond.import_path(Rollout(tmp_path, 0, lines[:-1]).path)
+    rollout = Rollout(tmp_path, 0, lines)
+    assert pond.import_path(rollout.path).records == 1
+    assert SECRET not in (result := pond.history(rollout.id)[-1].tool_text) and "My own count" in result
+
+
+def test_a_codex_fork_still_finds_its_place_in_its_parent(pond, tmp_path):
+    parent = Rollout(tmp_path, 0, [*scripted(ANSWER), *turn("And?", "So")], numbered=True)
+    fork = Rollout(tmp_path, 5, turn("Or?", "Thus"), after=(parent, 12), forked_from_id=parent.id)
+    pond.import_path(tmp_path / "sessions")
+    for folder in (tmp_path, tmp_path / "elsewhere"):
+        assert pond.resume(fork.id, "codex", tmp_path, folder=folder).session_id == fork.id
 
 
 def test_strands_files_lose_it(pond, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime, timezone
 
 import pytest
 
@@ -55,6 +56,16 @@ def test_search_pages_and_filters(pond, ask, tmp_path):
     assert "No hits" in ask("search", query="heron", since="1h")
 
 
+def test_the_question_that_is_being_asked_comes_last(pond, ask, tmp_path):
+    question = "How was the upload bug fixed?"
+    Transcript("earlier").turn("The upload fails", "Fixed it with a lock").write(tmp_path)
+    asking = Transcript("asking", timestamp=datetime.now(timezone.utc).isoformat()).user(question).call("c")
+    asking.write(tmp_path)
+    pond.import_path(tmp_path / "projects")
+    assert pond.search(question)[0].session_id == asking.id
+    assert re.findall(r"^session (\S+)", ask("search", query=question), re.MULTILINE)[1:] == [asking.id]
+
+
 def test_read_goes_around_a_hit_and_on_in_both_directions(pond, ask, tmp_path):
     session = Transcript()
     for number in range(30):
@@ -63,11 +74,11 @@ def test_read_goes_around_a_hit_and_on_in_both_directions(pond, ask, tmp_path):
     answer = ask("read", session_id=session.id, around=30)
     assert all(word in answer for word in ("reply14", "question15", "reply15")) and "question2 " not in answer
 
-    later = "".join(pages(ask, "read", r'after="(?P<after>\d+)"', session_id=session.id, after="0"))
-    earlier = "".join(pages(ask, "read", r'before="(?P<before>\d+)"', session_id=session.id))
+    later = "".join(pages(ask, "read", r'after="(?P<after>\d+)"', session_id=session.id))
+    earlier = "".join(pages(ask, "read", r'before="(?P<before>\d+)"', session_id=session.id, before="59"))
     replies = [f"reply{number}" for number in range(30)]
     assert re.findall(r"reply\d+", later) == replies and "(end of session)" in later
-    assert sorted(re.findall(r"reply\d+", earlier)) == sorted(replies) and "(start of session)" in earlier
+    assert sorted(re.findall(r"reply\d+", earlier)) == sorted(replies[:-1]) and "(start of session)" in earlier
 
 
 @pytest.mark.parametrize("filler", ["words ", "\n", "鷺", '"\\', "🦆"])

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from itertools import groupby
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,6 +19,8 @@ from .text import ROOM, as_json, call, clipped, content_of, how_many_fit, one_li
 _HIT_LENGTH = 570
 """With its heading. Ten hits then take 6,000 characters at most."""
 _TITLE_LENGTH = 80
+_SPARE_HITS = 5
+_LONGEST_TURN, _MOST_STEPS = timedelta(minutes=15), 50
 _SAID_SIZE, _TOOL_SIZE, _CENTRE_SIZE = 3000, 500, 6000
 """How much a page shows of a message, of one with only tool traffic, and of the one that was asked for."""
 _CELL_SIZE = 1000
@@ -90,15 +92,15 @@ class Search(Tool):
         limit, tools = min(self.limit, 100), self.tools or self.role == "tool"
         hits = (pond.project(session.project) if session else in_project(pond, self.project)).search(
             self.query,
-            self.offset + limit + 1,
+            self.offset + limit + _SPARE_HITS,
             session_id=session.id if session else None,
             source=self.source or None,
             role=None if self.role == "any" else self.role,
             since=_time(self.since),
             until=_time(self.until),
             tools=tools,
-        )[self.offset :]
-        if not hits:
+        )
+        if not (hits := sorted(hits, key=lambda hit: self._is_its_own_question(pond, hit))[self.offset :]):
             wider = "fewer filters" if tools else "tools=true to search tool calls and output too"
             return f"No hits. Try other words, or {wider}."
         fitting = how_many_fit(f"{_heading(hit)}\n{_hit(hit)}" for hit in hits[:limit])
@@ -106,9 +108,22 @@ class Search(Tool):
         first = call("read", session_id=shown(hits[0].session_id), around=hits[0].message_id[:60])
         return "\n".join([*lines, f"Next: {first}", *_more(self.offset + fitting, len(hits) > fitting)])
 
+    def _is_its_own_question(self, pond: Pond, hit: Hit) -> bool:
+        """Whether it may be the prompt that led to this call, or the call. Once imported, those match best of all."""
+        is_recent = datetime.now(timezone.utc) - hit.created_at < _LONGEST_TURN
+        if not is_recent or not (hit.role == "user" or (self.tools and self.query in hit.text)):
+            return False
+        try:
+            turn = pond.project(hit.project).history(hit.session_id, _MOST_STEPS, after=hit.message_id)
+        except NotFoundError:
+            return False
+        if any(message.role == "user" for message in turn):
+            return False
+        return bool(turn[-1].tool_text or not turn[-1].text) if turn else True
+
 
 class Read(Tool):
-    """Read a past session: around a search hit, on from a message, or else its end.
+    """Read a past session: around a search hit, on from a message, or else from its start.
 
     Long messages and tool output are shortened. Give one's id as `message_id` to read all of it.
     """
@@ -154,13 +169,15 @@ class Read(Tool):
         return [_label(found[0]), piece, onwards]
 
     def _page(self, pond: Pond, session: Session, read: Callable[..., str]) -> list[str]:
+        before, after, around = (name or None for name in (self.before, self.after, self.around))
+        is_start = not (before or after or around)
         messages = pond.history(
-            session.id, min(self.limit, 200), self.before or None, after=self.after or None, around=self.around or None
+            session.id, min(self.limit, 200), before, after=after, around=around, from_start=is_start
         )
         if not messages:
             return ["There are no messages there."]
         ids = [message.id for message in messages]
-        anchor = ids.index(self.around) if self.around in ids else 0 if self.after or self.around else len(ids) - 1
+        anchor = ids.index(self.around) if around in ids else len(ids) - 1 if before and not after else 0
         blocks = [_block(message, is_centre=message.id == self.around) for message in messages]
         # What does not fit is what lies farthest from the message that was asked for.
         nearest = sorted(range(len(ids)), key=lambda index: (abs(index - anchor), index < anchor))

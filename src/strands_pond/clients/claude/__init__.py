@@ -8,7 +8,7 @@ from ...log import MAIN, Info, Record, View, codec, stream_forwards
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import Json, object_in
+from ..shared.fields import Json, object_in, text
 from ..shared.rewriting import Rewriter
 from . import entries, forks, noting, reading, redaction, spills
 from .context import context
@@ -44,6 +44,9 @@ class Claude(Client):
 
     def is_subagent(self, stream: str) -> bool:
         return stream != MAIN
+
+    def entry_id(self, record: Record) -> str:
+        return text(object_in(record), "uuid")
 
     def describe(self, view: View) -> Info:
         return noting.described(view)

@@ -7,7 +7,7 @@ from ...errors import InvalidInputError
 from ...log import MAIN, Change, Record, View, codec
 from ...log.limits import MAX_RECORD_BYTES, MIB
 from ..importer import Job
-from ..shared.lines import document_without_answers
+from ..shared.answers import document_without_answers
 from ..shared.stamps import Stamp, file_stamp, stamped
 from ..shared.transcripts import BATCH_BYTES
 from . import layout, spills

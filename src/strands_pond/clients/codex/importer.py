@@ -8,6 +8,7 @@ from ...log import MAIN, REMOVED, Change, Info, Key, Record, View, clock
 from ...log.limits import check_id
 from ...model import Message
 from ..importer import Importer, Job
+from ..shared.answers import AnswerFilter
 from ..shared.fields import Json, obj, text
 from ..shared.projects import project_key
 from ..shared.stamps import file_stamp, micros
@@ -110,6 +111,8 @@ class CodexImporter(Importer):
         if ahead or info.generated_title or header.is_bare:
             size = sum(len(record.body) for record in ahead)
             self.job.add(path, key, SOURCE, partial(_prepare, info, ahead), size)
+        # A fork, or an edit, names the byte at which it leaves this file.
+        file.keeps_sizes = True
         import_lines(self.job, file, key, MAIN, info, _read, _noting_lost_items, tally=self._tallies.get(thread_id))
 
     def _inherit(self, file: LineFile, key: Key, info: Info, header: Line) -> tuple[Info, list[Record]]:
@@ -162,9 +165,7 @@ class CodexImporter(Importer):
         if relatives := self.job.erased_relatives(key, info):
             is_stored = self.job.find(SOURCE, key.session_id) is not None
             copied = length_of_copy(file.path, relatives.still_held, is_stored) if is_copy else 1
-            file.lines = without_erased(
-                (line.without_answers(_read) for line in file.lines), copied, relatives.still_held
-            )
+            file.lines = without_erased(AnswerFilter(_read, keeps_sizes=True)(file.lines), copied, relatives.still_held)
 
     def _take_thread(self, near: Path, thread_id: str) -> None:
         for path in self._catalogue(near).by_thread[thread_id]:

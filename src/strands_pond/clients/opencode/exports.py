@@ -7,6 +7,7 @@ from typing import Any
 from ...log import MAIN, Change, Head, Info, Record, View, clock, codec
 from ...log.limits import check_id
 from ..importer import Job
+from ..shared.answers import AnswerFilter
 from ..shared.fields import Json, as_object, obj, text
 from ..shared.lines import Line, read_whole
 from ..shared.projects import project_key
@@ -65,8 +66,8 @@ def import_ending(job: Job, path: Path, head: Head, first: int, export: Json) ->
 
 
 def _encoded(messages: list[Any]) -> list[tuple[Any, bytes]]:
-    lines = (Line(message, codec.encode(message, "A message")).without_answers(read) for message in messages)
-    return [(line.entry, line.body) for line in lines]
+    lines = (Line(message, codec.encode(message, "A message")) for message in messages)
+    return [(line.entry, line.body) for line in AnswerFilter(read)(lines)]
 
 
 def _merged(

@@ -1,15 +1,18 @@
 """Putting a placeholder wherever a client has written down an answer of our own MCP tools."""
 
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from ... import answers
+from ...errors import InvalidInputError
+from ...log import codec
 from ...model import Message, leaves
 from .fields import Json, as_object
+from .lines import Line
 
-MARK = answers.MARK.encode()
-"""JSON that lacks these bytes has no answer in it."""
+_MARK = answers.MARK.encode()
 
 Read = Callable[[Json], Message | None]
 
@@ -23,7 +26,58 @@ def without_answers(value: Any, read: Read | None = None) -> Any:
     if not any(answers.MARK in leaf for leaf in leaves(value)):
         return value
     message = read(as_object(value)) if read else None
-    return _replaced(value, _spared(message) if message else ())
+    return _edited(value, partial(answers.replaced, spared=_spared(message) if message else ()))
+
+
+def document_without_answers(data: bytes, read: Read | None = None) -> bytes:
+    """The same for the bytes of a file, which need not be JSON."""
+    if _MARK not in data:
+        return data
+    try:
+        old = codec.parse_input(data)
+    except InvalidInputError:
+        return answers.replaced(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return data if (new := without_answers(old, read)) is old else codec.to_line(codec.encode(new)).rstrip()
+
+
+class AnswerFilter:
+    """The same for the lines of a transcript, in order.
+
+    A script may print only parts of an answer, which have no seal. If its client has logged the whole answer first, as
+    bookkeeping, those parts are known in the result that comes next.
+    """
+
+    def __init__(self, read: Read, keeps_sizes: bool = False) -> None:
+        self._read, self._keeps_sizes = read, keeps_sizes
+        self._logged = ""
+
+    @property
+    def awaits_result(self) -> bool:
+        return bool(self._logged)
+
+    def __call__(self, lines: Iterable[Line]) -> Iterator[Line]:
+        return (self._filtered(line) if self._logged or _MARK in line.body else line for line in lines)
+
+    def _filtered(self, line: Line) -> Line:
+        message, entry = self._read(as_object(line.entry)), without_answers(line.entry, self._read)
+        if message is None or not message.parts:
+            self._logged += "".join(map(answers.letters_of_answers, leaves(line.entry)))
+        elif self._logged:
+            if message.role == "tool":
+                entry = _edited(entry, partial(_less_excerpts, self._read(entry) or message, self._logged))
+            self._logged = ""
+        if entry is line.entry:
+            return line
+        body = codec.encode(entry)
+        if self._keeps_sizes:
+            body = body[:-1].ljust(len(line.body) - 1) + body[-1:]
+        return Line(entry, body, original=line.fingerprint)
+
+
+def _less_excerpts(result: Message, letters: str, text: str) -> str:
+    """Only in the result itself. An id or a type may well be in an answer too."""
+    is_result = text == result.tool_text or (" " in text and text in result.tool_text)
+    return answers.without_excerpts(text, letters) if is_result else text
 
 
 def _spared(message: Message) -> set[str]:
@@ -32,13 +86,13 @@ def _spared(message: Message) -> set[str]:
     return {header for text in said + thought for header in answers.headers_in(text)}
 
 
-def _replaced(value: Any, spared: Container[str]) -> Any:
+def _edited(value: Any, edit: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return answers.replaced(value, spared)
+        return edit(value)
     if not isinstance(value, dict | list):
         return value
     old = list(value.values()) if isinstance(value, dict) else value
-    new = [_replaced(item, spared) for item in old]
+    new = [_edited(item, edit) for item in old]
     if all(map(operator.is_, new, old)):
         return value
     return dict(zip(value, new, strict=True)) if isinstance(value, dict) else new

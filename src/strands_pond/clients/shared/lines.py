@@ -1,6 +1,7 @@
 """Reading JSON files as clients leave them: compressed, torn, or with a line gone bad."""
 
 import codecs
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,10 +14,10 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64
 
+from ...answers import EXCERPT_PLACEHOLDER, PLACEHOLDER
 from ...errors import InvalidInputError
 from ...log import codec
 from ...log.limits import MAX_RECORD_BYTES, MIB
-from .answers import MARK, Read, without_answers
 from .fields import as_object
 
 if sys.version_info >= (3, 14):
@@ -32,6 +33,7 @@ MAX_BLANK_RUN = 100_000
 SUFFIXES = (".jsonl", ".jsonl.zst")
 
 _ALWAYS_EXPANDS_TO = 16 * MIB
+_PLACEHOLDERS = re.compile("|".join(map(re.escape, (PLACEHOLDER, EXCERPT_PLACEHOLDER))).encode())
 
 
 class Line(Struct, gc=False):
@@ -46,11 +48,6 @@ class Line(Struct, gc=False):
         """Worked out on demand, as it costs as much as parsing did and most lines of a new file need none."""
         self._fingerprint = self._fingerprint or codec.fingerprint(self.entry)
         return self._fingerprint
-
-    def without_answers(self, read: Read | None = None) -> "Line":
-        if MARK not in self.body or (entry := without_answers(self.entry, read)) is self.entry:
-            return self
-        return Line(entry, codec.encode(entry), original=self.fingerprint)
 
 
 class Cursor(Struct):
@@ -140,10 +137,11 @@ def _open(path: Path) -> BufferedIOBase:
 
 
 def has_lines(path: Path, content: bytes, field: str) -> bool:
-    """Whether the file has each line of `content` that has this field."""
-    present = {line.without_answers().fingerprint for line in read_lines(path, [])}
-    wanted = (Line(as_object(codec.parse_json(body)), body) for body in content.split(b"\n") if body)
-    return all(line.without_answers().fingerprint in present for line in wanted if field in line.entry)
+    """Whether the file has each line of `content` that has this field. One with a placeholder cannot be compared."""
+    present = {line.fingerprint for line in read_lines(path, [])}
+    lines = (line for line in content.split(b"\n") if line and not _PLACEHOLDERS.search(line))
+    wanted = (as_object(codec.parse_json(line)) for line in lines)
+    return all(codec.fingerprint(entry) in present for entry in wanted if field in entry)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -155,18 +153,6 @@ def read_bytes(path: Path) -> bytes:
 def read_whole(path: Path) -> Any:
     """A file that is one JSON document."""
     return parse_document(read_bytes(path), path)
-
-
-def document_without_answers(data: bytes, read: Read | None = None) -> bytes:
-    """`without_answers`, for the bytes of a file, which need not be JSON."""
-    if MARK not in data:
-        return data
-    try:
-        old = codec.parse_input(data)
-    except InvalidInputError:
-        text: str = without_answers(data.decode(errors="surrogateescape"))
-        return text.encode(errors="surrogateescape")
-    return data if (new := without_answers(old, read)) is old else codec.to_line(codec.encode(new)).rstrip()
 
 
 def parse_document(data: bytes, name: object) -> Any:

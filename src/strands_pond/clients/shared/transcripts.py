@@ -12,7 +12,7 @@ from ...log.limits import MIB
 from ...model import Message
 from ..importer import Job, ReadChange
 from . import bookmarks
-from .answers import Read
+from .answers import AnswerFilter, Read
 from .bookmarks import Bookmark, Prefix
 from .fields import Json, text
 from .lines import Cursor, Line, read_lines
@@ -42,6 +42,8 @@ class LineFile:
 
     trailer: Iterable[Line] = ()
     """Lines from other files, to go after its own. The stamp has to have their numbers."""
+    keeps_sizes = False
+    """Whether a line that is stored with a placeholder must stay as long, since other files count its bytes."""
     skipped: _Skipped | None = None
     _own_lines: Iterator[Line] | None = None
 
@@ -144,14 +146,15 @@ def import_lines(
         change = ReadChange([record for _, record in missing], new_info, at, messages=messages)
         return finish(view, change, added) if finish and added else change
 
-    end = _End()
-    for run, size, is_last in _runs(line.without_answers(read) for line in file.lines):
+    end, without_answers = _End(), AnswerFilter(read, file.keeps_sizes)
+    for run, size, is_last in _runs(without_answers(file.lines)):
         last_line = run[-1] if run else end.last_line
         end = _End(last_line=last_line)
         if is_last:
             run += file.trailer
+            bookmark = None if without_answers.awaits_result else file.bookmark()
             # A file with problems is read again next time, so that they are reported again.
-            end = _End(None if file.count_problems() else file.stamp, file.bookmark(), last_line)
+            end = _End(None if file.count_problems() else file.stamp, bookmark, last_line)
         job.add(file.path, key, info.source, partial(plan, run, end), size)
         if not is_last:
             job.flush()

@@ -11,8 +11,9 @@ from ...errors import InvalidInputError
 from ...log import MAIN, REDACTED, Change, Info, Record, View, clock, codec
 from ...log.limits import check_id
 from ..importer import Job
+from ..shared.answers import document_without_answers
 from ..shared.fields import Json, as_object, obj, text
-from ..shared.lines import document_without_answers, parse_document, read_bytes
+from ..shared.lines import parse_document, read_bytes
 from ..shared.projects import DEFAULT_PROJECT
 from ..shared.stamps import Stamp, file_stamp, is_worked_on, last_left_at, left_at, micros, stamp_of, stamped
 from . import agent, slots

@@ -7,8 +7,9 @@ from pathlib import Path
 from ...log import Change, Info, View, codec
 from ...model import Message
 from ..importer import Job
+from ..shared.answers import document_without_answers
 from ..shared.fields import Json, as_object, obj, objects
-from ..shared.lines import document_without_answers, parse_document, read_bytes
+from ..shared.lines import parse_document, read_bytes
 from ..shared.projects import DEFAULT_PROJECT
 from ..shared.stamps import is_worked_on, last_left_at, left_at, micros
 from . import slots, snapshots
