@@ -53,6 +53,7 @@ _LANGUAGES = {
 _BY_NAME = {name: language for language, others in _LANGUAGES.items() for name in (language, *others.split())}
 _LONGEST_CODE = 50_000
 _LONGEST_LINE = 1000
+_TOKENS_PER_CHECK = 16
 
 _STYLES = {
     "Comment": "c",
@@ -82,15 +83,16 @@ def highlighted(code: str, lexer: "Lexer | None", deadline: float) -> str:
     """HTML with the same lines as the code, and no tag that spans two. It is plain if the thread's time runs out."""
     if not lexer or len(code) > _LONGEST_CODE or max(map(len, code.split("\n"))) > _LONGEST_LINE:
         return escape(code, quote=False)
-    pieces, done = [], 0
-    for _, kind, text in lexer.get_tokens_unprocessed(code + "\n"):
-        if thread_time() > deadline:
+    pieces, done, stop = [], 0, 0
+    for number, (_, kind, token) in enumerate(lexer.get_tokens_unprocessed(code + "\n")):
+        if number % _TOKENS_PER_CHECK == 0 and thread_time() > deadline:
             break
-        # Taken from the code itself, so that no lexer can change what is shown.
-        text, done = escape(code[done : done + len(text)], quote=False), done + len(text)
+        start, stop = stop, stop + len(token)
         if tag := _tag(kind):
-            text = tag + text.replace("\n", f"</span>\n{tag}") + "</span>"
-        pieces.append(text)
+            # Taken from the code itself, so that no lexer can change what is shown.
+            text = escape(code[start:stop], quote=False).replace("\n", f"</span>\n{tag}")
+            pieces.append(f"{escape(code[done:start], quote=False)}{tag}{text}</span>")
+            done = stop
     return "".join(pieces) + escape(code[done:], quote=False)
 
 
