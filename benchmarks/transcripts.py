@@ -109,3 +109,14 @@ def coding_session(folder, messages, subagents=0, seed=1):
             transcript.reply(transcript.words(20))
             begun += 1
     return transcript.save()
+
+
+def code_answers(folder, number):
+    """The path of a chat with no tools, in which highlighting is most of the work."""
+    transcript = Transcript(folder)
+    for _ in range(number):
+        _, lines = transcript.random.choice(_sources())
+        at = transcript.random.randrange(len(lines) - 16)
+        transcript.prompt(transcript.words(30))
+        transcript.reply("\n".join([transcript.words(40), "```python", *lines[at : at + 16], "```"]))
+    return transcript.save()

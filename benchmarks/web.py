@@ -12,7 +12,7 @@ import httpx
 from strands_pond import Pond
 
 from .measure import at_most, faster, medians, seconds
-from .transcripts import coding_session
+from .transcripts import code_answers, coding_session
 
 PROJECT = "-home-dev-project"
 COMMAND = [sys.executable, "-m", "strands_pond"]
@@ -21,15 +21,16 @@ ROUNDS = 5
 
 def run(folder):
     for messages, subagents in ((20, 0), (300, 1), (3000, 5), (10_000, 20)):
-        yield from exporting(folder / f"export-{messages}", messages, subagents)
+        path = coding_session(folder / f"export-{messages}" / PROJECT, messages, subagents, seed=messages)
+        yield from exporting(path, f"{messages:,} messages")
+    yield from exporting(code_answers(folder / "answers" / PROJECT, 1000), "1,000 answers with code")
     for subagents in (0, 200):
         yield opening(folder / f"open-{subagents}", subagents)
 
 
-def exporting(folder, messages, subagents):
+def exporting(path, what):
     """Each is timed as a command, from start to exit, and finds no earlier output."""
-    path = coding_session(folder / PROJECT, messages, subagents, seed=messages)
-    out = folder / "out"
+    out = path.parents[1] / "out"
 
     def command(*words, afresh=True):
         if afresh:
@@ -42,9 +43,9 @@ def exporting(folder, messages, subagents):
         partial(command, *ours, "import", path.parent),
         partial(command, *ours, "export", path.stem, out / "ours.html", afresh=False),
         partial(command, "claude-code-log", path, "-o", out / "theirs.html"),
-        rounds=ROUNDS if messages < 1000 else 3,
+        rounds=ROUNDS if path.stat().st_size < 1e6 else 3,
     )
-    yield faster(f"`export` of {messages:,} messages to HTML", exported, "claude-code-log", theirs, 2)
+    yield faster(f"`export` of {what} to HTML", exported, "claude-code-log", theirs, 2)
     yield faster("The same, with the `import` before it", imported + exported, "claude-code-log", theirs, None)
 
 
