@@ -8,11 +8,11 @@ common that it says little is only counted in the candidates.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .arrays import Floats, Ints, look_up, sums_by
 from .dates import day_of
 from .index import Column, Documents, Postings, Turn
 from .prefixes import Prefix
@@ -33,18 +33,15 @@ _MOST_CONFIRMED = 1000
 _MOST_LOOKED_UP = 2000
 _READ_TOGETHER = 100
 
-_Ints = NDArray[np.int64]
-_Floats = NDArray[np.floating[Any]]
-
 
 class _Term(NamedTuple):
     """A rarer term, with the columns of its postings."""
 
     boost: float
-    docs: _Ints
-    counts: _Ints
-    lengths: _Ints
-    sessions: _Ints
+    docs: Ints
+    counts: Ints
+    lengths: Ints
+    sessions: Ints
 
     @classmethod
     def of(cls, boost: float, postings: Postings) -> "_Term":
@@ -91,11 +88,10 @@ class Matches:
         relative = np.array(list(lengths.values()), np.float64) * among / self._totals.words
         scores = np.zeros(len(wanted))
         for term in self._rare.values():
-            sessions, counts = _by_session(term)
-            if len(sessions):
-                places = np.searchsorted(sessions, wanted).clip(max=len(sessions) - 1)
-                found = counts[places] * (sessions[places] == wanted)
-                scores += term.boost * _idf(len(sessions), among) * _gain(found, relative, _SESSION_K1, _SESSION_B)
+            sessions, counts = sums_by(term.sessions, term.counts)
+            holds, places = look_up(wanted, sessions)
+            gains = _gain(counts[places], relative[holds], _SESSION_K1, _SESSION_B)
+            scores[holds] += term.boost * _idf(len(sessions), among) * gains
         return dict(zip(lengths, scores.tolist(), strict=True))
 
     def _weigh_terms(self) -> None:
@@ -117,8 +113,7 @@ class Matches:
     def _confirmed(self, prefix: Prefix, doubtful: _Term) -> Postings:
         """Those that pass the filters and whose text has the prefix. If they are many, the ones that promise most."""
         promise = self._summed([*self._rare.values(), doubtful])
-        is_doubtful = np.isin(promise.docs, doubtful.docs)
-        promise = Scores(promise.docs[is_doubtful], promise.values[is_doubtful])
+        promise = Scores(doubtful.docs, promise.values[promise.docs.searchsorted(doubtful.docs)])
         found: dict[Turn, int] = {}
         most = max(self._room, _MOST_CONFIRMED)
         for any_role in self._passes:
@@ -129,12 +124,11 @@ class Matches:
 
     def _summed(self, terms: Iterable[_Term]) -> Scores:
         terms = list(terms)
-        gains: list[_Floats] = [np.zeros(0)]
+        gains: list[Floats] = [np.zeros(0)]
         for term in terms:
-            gain = _gain(term.counts.astype(np.float64), term.lengths * self._per_word, _K1, _B)
+            gain = _gain(term.counts, term.lengths * self._per_word, _K1, _B)
             gains.append(term.boost * _idf(len(term.docs), self._totals.docs) * gain)
-        docs, places = np.unique(_joined(term.docs for term in terms), return_inverse=True)
-        return Scores(docs, np.bincount(places, np.concatenate(gains)).astype(np.float64))
+        return Scores(*sums_by(_joined(term.docs for term in terms), np.concatenate(gains)))
 
     @property
     def _per_word(self) -> float:
@@ -157,7 +151,7 @@ class Matches:
     def _by_all_terms(self) -> dict[int, float]:
         scores = dict.fromkeys(self.turns, 0.0) | self.by_rare_terms.of(self.turns)
         if self._common and (tokens := dict(self._documents.tokens(self.turns))):
-            counts = np.array([[each.count(term) for each in tokens.values()] for term in self._common], np.float64)
+            counts = np.array([[each.count(term) for each in tokens.values()] for term in self._common])
             lengths = np.array([self.turns[doc].length for doc in tokens]) * self._per_word
             gains = np.array(list(self._common.values()))[:, None] * _gain(counts, lengths, _K1, _B)
             for doc, gain in zip(tokens, gains.sum(axis=0).tolist(), strict=True):
@@ -172,9 +166,10 @@ class Matches:
             if len(lists) > 1 or phrase in self._rare:
                 docs, *others = sorted(lists, key=len)
                 for other in others:
-                    docs = docs[np.isin(docs, other)] if len(docs) else docs
+                    docs = docs[look_up(docs, np.sort(other, kind="stable"))[0]] if len(docs) else docs
                 holders.append(docs)
-        docs, counts = np.unique(_joined(holders), return_counts=True)
+        docs = _joined(holders)
+        docs, counts = sums_by(docs, np.ones(len(docs)))
         scores = self.by_rare_terms.values[np.searchsorted(self.by_rare_terms.docs, docs)]
         return Scores(docs, counts + scores / (1 + scores)).best_first()
 
@@ -209,19 +204,13 @@ def _filled(picked: dict[int, Turn], turns: Iterable[Turn], room: int) -> dict[i
     return picked
 
 
-def _by_session(term: _Term) -> tuple[_Ints, _Floats]:
-    """The sessions that hold the term, in order, and how often each does."""
-    sessions, places = np.unique(term.sessions, return_inverse=True)
-    return sessions, np.bincount(places, term.counts).astype(np.float64)
-
-
-def _joined(columns: Iterable[Column]) -> _Ints:
+def _joined(columns: Iterable[Column]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *(np.asarray(column, np.int64) for column in columns)])
 
 
-def _gain(counts: _Floats, lengths: _Floats, k1: float, b: float) -> _Floats:
+def _gain(counts: Ints, lengths: Floats, k1: float, b: float) -> Floats:
     """Lengths are relative to the average."""
-    gains: _Floats = counts * (k1 + 1) / (counts + k1 * (1 - b) + k1 * b * lengths)
+    gains: Floats = counts * (k1 + 1) / (counts + k1 * (1 - b) + k1 * b * lengths)
     return gains
 
 

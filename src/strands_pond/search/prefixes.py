@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from .english import BASE_FORMS, ENDINGS
 from .index import Documents, Postings
-from .words import UNSPACED_RUN, WORD, chunks_holding, fold, humps, numbers_starting, stem_of, token, words
+from .spotting import chunks_holding, openings_of
+from .words import UNSPACED_RUN, WORD, fold, humps, numbers_starting, stem_of, token, words
 
 _STARRED = re.compile(r"([^*]*\w)\*[?!.,;:)]*")
 _TAILS = {"", *(ending[start:] for ending in ENDINGS for start in range(len(ending)))}
@@ -43,7 +44,8 @@ class Prefix:
             return [], list(documents.postings([" ".join(self.lead)]))
         terms = list(documents.tokens_among(numbers_starting(self.letters)))
         lists = dict(zip(terms, documents.postings(terms), strict=True))
-        certain = [lists[term] for term, stem in _stems_behind(documents, lists) if stem.startswith(self.letters)]
+        samples, openings = _samples(documents, lists), openings_of([self.letters])
+        certain = [lists[term] for term, text in samples if _stem_in(text, term, openings).startswith(self.letters)]
         # "Tokenizer" has the stem "token", as does much that `tokeni*` should not find.
         forms = [self.letters + tail for tail in _TAILS] + [form for form in BASE_FORMS if self._starts(form)]
         doubtful = {token(form) for form in forms if not stem_of(form).startswith(self.letters)}
@@ -54,8 +56,8 @@ class Prefix:
         return any(fold(piece).startswith(self.letters) for piece in pieces)
 
 
-def _stems_behind(documents: Documents, lists: dict[str, Postings]) -> Iterator[tuple[str, str]]:
-    """Each token with the stem that it stands for, from the first of its documents that can be read."""
+def _samples(documents: Documents, lists: dict[str, Postings]) -> Iterator[tuple[str, str]]:
+    """Each token with the text of the first of its documents that can be read."""
     waiting, place = list(lists), 0
     while waiting := [term for term in waiting if place < len(lists[term].docs)]:
         unread = []
@@ -63,14 +65,15 @@ def _stems_behind(documents: Documents, lists: dict[str, Postings]) -> Iterator[
             waiting, documents.texts([int(lists[term].docs[place]) for term in waiting]), strict=True
         ):
             if text:
-                yield term, _stem_in(text, term)
+                yield term, text
             else:
                 unread.append(term)
         waiting, place = unread, place + 1
 
 
-def _stem_in(text: str, term: str) -> str:
-    for start, stop in chunks_holding({term}, text):
+def _stem_in(text: str, term: str, openings: set[str]) -> str:
+    """The stem that a token stands for, if the text has it in a word that may start so."""
+    for start, stop in chunks_holding({term}, openings, text):
         for word in (piece for whole in words(text[start:stop]) for piece in (whole, *humps(whole))):
             if token(word) == term:
                 return stem_of(word)

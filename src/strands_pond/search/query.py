@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from . import dates
 from .dates import Days
 from .english import STOP_WORDS
 from .prefixes import Prefix
-from .words import UNSPACED_RUN, character_pairs, fold, normalized, token, words
+from .spotting import openings_of
+from .words import UNSPACED_RUN, character_pairs, fold, normalized, stem_of, token, words
 
 _QUOTED_OR_BARE = re.compile(r'["“”„「]([^"“”„「」]+)["“”」]|([^\s"“”„「]+)')
 _POSSESSIVE = re.compile(r"['’]s\b")
@@ -31,6 +33,16 @@ class Query:
     days: Days = field(default_factory=dict)
     otherwise: "Query | None" = None
     """What to look for if this finds nothing, or nothing on its days."""
+    typed: Sequence[str] = ()
+    """The words that the terms were picked from."""
+
+    @cached_property
+    def tokens(self) -> set[str]:
+        return {each for term in self.terms for each in term.split()}
+
+    @cached_property
+    def openings(self) -> set[str]:
+        return openings_of(stem_of(word) for word in self.typed if token(word) in self.tokens)
 
     @property
     def is_empty(self) -> bool:
@@ -45,7 +57,9 @@ def parse(text: str) -> Query:
     if not quoted and (prefix := Prefix.of(piece)):
         return Query({}, [prefix], exact=True)
     is_sentence = not quoted and UNSPACED_RUN.search(piece) and _SENTENCE.search(piece[:200])
-    return Query({_phrase(piece): 1}, exact=True, otherwise=_any_of(pieces) if is_sentence else None)
+    return Query(
+        {_phrase(piece): 1}, exact=True, otherwise=_any_of(pieces) if is_sentence else None, typed=words(piece)
+    )
 
 
 def _pieces(text: str) -> list[tuple[str, bool]]:
@@ -91,4 +105,4 @@ def _any_of(pieces: list[tuple[str, bool]], or_stop_words: bool = True) -> Query
             terms.setdefault(token(word), 1)
     if or_stop_words and not (terms or prefixes):
         terms = {token(word): 1 for piece, _ in pieces for word in words(piece)}
-    return Query(terms, prefixes, verbatim=verbatim)
+    return Query(terms, prefixes, verbatim=verbatim, typed=words(" ".join(piece for piece, _ in pieces)))

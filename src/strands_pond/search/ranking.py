@@ -3,10 +3,10 @@
 Each signal is scaled so that its best is 1, and then counts for its weight.
 """
 
-import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import cache
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, TypeVar
 
@@ -33,6 +33,7 @@ _VERBATIM = 3.0
 
 _LENDERS = 30
 """In a large corpus, the turns around only so many matches are looked at."""
+_VERBATIM_CHECKED = 30
 _NEAREST = 100
 _RANK_DAMPING = 60
 
@@ -129,17 +130,19 @@ class _Blend:
         sessions = self._matches.session_scores()
         per_session = _SESSION / (max(sessions.values(), default=0.0) or 1.0)
 
+        days, turns, scores = query.days, self._turns, self.scores
+
         def setting(turn: Turn) -> float:
-            return per_session * sessions.get(turn.session, 0.0) + _DATE * query.days.get(day_of(turn.at), 0.0)
+            score = per_session * sessions.get(turn.session, 0.0)
+            return score + _DATE * days.get(day_of(turn.at), 0.0) if days else score
 
         count = len(self._own) if self._matches.is_wide else max(2 * self._limit, _LENDERS)
         if with_neighbours:
-            self._lend(heapq.nlargest(count, self._own, key=lambda doc: self._own[doc] + setting(self._turns[doc])))
-        for doc, turn in self._turns.items():
-            form = _LOG_LENGTH * math.log(min(max(turn.length, _SHORTEST), _LONGEST))
-            self.scores[doc] += setting(turn) + form + _ENDS_IN_QUESTION * (turn.asks == Asks.AT_END)
+            self._lend(sorted(self._own, key=lambda doc: self._own[doc] + setting(turns[doc]), reverse=True)[:count])
+        for doc, turn in turns.items():
+            scores[doc] += setting(turn) + _form(min(turn.length, _LONGEST), turn.asks)
         if query.verbatim:
-            best = heapq.nlargest(max(2 * self._limit, _LENDERS), self._own, key=self._own.__getitem__)
+            best = sorted(self._own, key=self._own.__getitem__, reverse=True)[: max(2 * self._limit, _VERBATIM_CHECKED)]
             for doc, tokens in self._documents.tokens({*best, *self._matches.likely_verbatim}):
                 self.scores[doc] += _VERBATIM * sum(term in tokens for term in query.verbatim)
 
@@ -163,6 +166,11 @@ class _Blend:
         for first, third in sorted(one_apart):
             scores[first] += _TO_SECOND_BEFORE * own[third]
             scores[third] += _TO_SECOND_AFTER * own[first]
+
+
+@cache
+def _form(length: int, asks: int) -> float:
+    return _LOG_LENGTH * math.log(max(length, _SHORTEST)) + _ENDS_IN_QUESTION * (asks == Asks.AT_END)
 
 
 def _nearest(documents: Documents, cosines: "Cosines", count: int) -> Iterable[Turn]:

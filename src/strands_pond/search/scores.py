@@ -1,16 +1,17 @@
 """A score for each of many documents, of which only the best few are ever looked at."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from .arrays import Floats, Ints, look_up
 
 _FIRST_SORTED = 256
 
 
 class Scores:
-    def __init__(self, docs: NDArray[np.int64], values: NDArray[np.floating[Any]]) -> None:
+    def __init__(self, docs: Ints, values: Floats) -> None:
+        """The documents are in order."""
         self.docs, self.values = docs, values
 
     def best_first(self) -> Iterator[int]:
@@ -24,5 +25,5 @@ class Scores:
 
     def of(self, docs: Iterable[int]) -> dict[int, float]:
         """Those that have no score are left out."""
-        wanted = np.isin(self.docs, np.fromiter(docs, np.int64))
-        return dict(zip(self.docs[wanted].tolist(), self.values[wanted].tolist(), strict=True))
+        _, places = look_up(np.fromiter(docs, np.int64), self.docs)
+        return dict(zip(self.docs[places].tolist(), self.values[places].tolist(), strict=True))

@@ -67,7 +67,9 @@ class Meaning:
         for block in documents.vectors(self._model):
             docs.append(block.docs)
             values.append(block.cosines(self._model, self._vector))
-        return Cosines(np.concatenate(docs), np.nan_to_num(np.concatenate(values)))
+        every = np.concatenate(docs)
+        order = every.argsort(kind="stable")
+        return Cosines(every[order], np.nan_to_num(np.concatenate(values))[order])
 
 
 def _embed(embedding: Embedding, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .query import Query
-from .words import UNSPACED_RUN, WORD, chunks_holding, humps, normalized, token
+from .spotting import chunks_holding
+from .words import UNSPACED_RUN, WORD, humps, normalized, token
 
 WIDTH = 240
 
@@ -74,8 +75,8 @@ def _phrases(text: str, query: Query) -> Iterator[_Span]:
 
 
 def _matches(text: str, query: Query) -> Iterator[_Span]:
-    wanted = {piece for term in query.terms for piece in term.split()}
-    for match in (word for span in chunks_holding(wanted, text) for word in WORD.finditer(text, *span)):
+    wanted = query.tokens
+    for match in (word for span in chunks_holding(wanted, query.openings, text) for word in WORD.finditer(text, *span)):
         word = match[0]
         if token(word) in wanted or _has_hump(word, wanted):
             yield match.span()

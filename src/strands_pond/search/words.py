@@ -8,7 +8,6 @@ import re
 import threading
 import unicodedata
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -140,32 +139,18 @@ class _Chunks(dict[str, str]):
 _chunks = _Chunks()
 
 
-def _spaced(text: str) -> str:
+def spaced(text: str) -> str:
     """The text with spaces between its chunks, each of which stays in its place."""
     return to_text(to_bytes(text).translate(_TO_SPACES))
 
 
-def chunks_holding(wanted: set[str], text: str) -> Iterator[tuple[int, int]]:
-    """Where the chunks are that have any of these tokens."""
-    text = _spaced(text)
-    chunks, end = text.split(), 0
-    alone = {f" {token}" for token in wanted}
-    for chunk, tokens in zip(chunks, map(_chunks.__getitem__, chunks), strict=True):
-        # Most chunks are one word.
-        if tokens not in alone and (
-            len(tokens) <= TOKEN_WIDTH + 1 or wanted.isdisjoint(tokens.replace("(", "").rstrip(")").split())
-        ):
-            continue
-        start = text.index(chunk, end)
-        while text[max(start - 1, 0) : start + len(chunk) + 1].strip() != chunk:
-            start = text.index(chunk, start + len(chunk))
-        end = start + len(chunk)
-        yield start, end
+def tokens_in(chunk: str) -> list[str]:
+    return _chunks[chunk].replace("(", "").rstrip(")").split()
 
 
 def tokenize(text: str) -> tuple[str, int]:
     """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
-    tokens = "".join(map(_chunks.__getitem__, _spaced(text).split()))
+    tokens = "".join(map(_chunks.__getitem__, spaced(text).split()))
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
     in_order = _ASIDE.sub("", tokens)

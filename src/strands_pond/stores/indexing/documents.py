@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ...search.arrays import look_up, starts_of_runs
 from ...search.index import Postings
 from ...search.words import number_of
 from . import segments, shelves
-from .inverting import starts_of_runs
 from .segments import Segment
 
 _MOST_TOKENS = 32
@@ -89,6 +89,6 @@ def _in_all(lists: list[_Places]) -> _Places:
     for segment in set(lists[0]).intersection(*lists[1:]):
         places, *others = sorted((each[segment] for each in lists), key=len)
         for other in others:
-            places = places[other.take(np.searchsorted(other, places), mode="clip") == places]
+            places = places[look_up(places, other)[0]]
         found[segment] = places
     return found

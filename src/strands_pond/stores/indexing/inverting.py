@@ -3,11 +3,12 @@
 from binascii import a2b_base64
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...search.arrays import starts_of_runs
 from ...search.words import BREAK, TOKEN_WIDTH
 
 _BREAK = f" {BREAK}".encode()
@@ -35,13 +36,6 @@ def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
     each = [places[start:stop] for start, stop in pairwise([*(2 * starts).tolist(), len(places)])]
     lists = list(zip(numbers.tolist(), holding.tolist(), each, strict=True))
     return Inverted(columns[:, 0].tolist(), int(columns[:, 1].sum()), columns.tobytes(), lists)
-
-
-def starts_of_runs(values: NDArray[Any]) -> NDArray[np.intp]:
-    """Where each run of equal values starts."""
-    is_start = np.ones(len(values), np.bool_)
-    np.not_equal(values[1:], values[:-1], out=is_start[1:])
-    return np.flatnonzero(is_start)
 
 
 def _tokens_with_places(docs: list[bytes]) -> NDArray[np.uint64]:

@@ -32,10 +32,7 @@ _NEIGHBOURS = f"""
     FROM json_each(?1) CROSS JOIN docs AS turn ON turn.doc = value
 """
 _TURN = "doc, log, length, at, asks"
-_LISTS = f"""
-    FROM json_each(?) AS token CROSS JOIN json_each(?) AS segment
-    CROSS JOIN postings ON postings.key = segment.value << {TOKEN_BITS} | token.value
-"""
+_LISTS = f"json_each(?2) AS segment CROSS JOIN postings ON postings.key = segment.value << {TOKEN_BITS} | token.value"
 
 _decode = msgspec.json.Decoder(list[int]).decode
 
@@ -62,10 +59,8 @@ class SqliteDocuments(SegmentDocuments):
         return Totals(sum(segment.docs for segment in found), sum(segment.words for segment in found), sessions or 1)
 
     def frequencies(self, tokens: Sequence[str]) -> list[int]:
-        numbers = list(map(number_of, tokens))
-        query = f"SELECT token.value, sum(docs) {_LISTS} GROUP BY 1"
-        found = dict(self._execute(query, (as_json(set(numbers)), as_json(self._segments))))
-        return [found.get(number, 0) for number in numbers]
+        query = f"SELECT (SELECT coalesce(sum(docs), 0) FROM {_LISTS}) FROM json_each(?1) AS token"
+        return [docs for (docs,) in self._execute(query, (as_json(map(number_of, tokens)), as_json(self._segments)))]
 
     def tokens_among(self, numbers: range) -> list[str]:
         rows = self._execute(
@@ -110,7 +105,7 @@ class SqliteDocuments(SegmentDocuments):
             yield self._vectors.of(segment, model, partial(vectors.stored, self._index, segment, model))
 
     def _lists(self, numbers: Collection[int], segment_ids: Collection[int]) -> Iterable[Any]:
-        query = f"SELECT segment.value, token.value, places {_LISTS}"
+        query = f"SELECT segment.value, token.value, places FROM json_each(?1) AS token CROSS JOIN {_LISTS}"
         return self._execute(query, (as_json(numbers), as_json(segment_ids)))
 
     def _load_columns(self, segment_ids: list[int]) -> Iterable[tuple[int, bytes]]:
