@@ -10,7 +10,7 @@ import pytest
 
 from strands_pond import PondSessionManager
 from strands_pond.log import clock
-from strands_pond.search import dates
+from strands_pond.search import dates, keyword
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning, texts
@@ -232,3 +232,51 @@ def test_the_scores_of_a_long_conversation_are_the_documented_sum(pond):
     found = {(hit.session_id, hit.message_id): hit.score for hit in pond.search("w1x or w2x on 3 May, 2023?", 50)}
     assert found == pytest.approx({key: expected[key] for key in found}, abs=0.01)
     assert min(found.values()) == pytest.approx(sorted(expected.values())[-50], abs=0.01)
+
+
+def test_a_question_lends_to_its_reply_when_only_replies_are_wanted(pond):
+    store_lines(pond, {"chat": ["Which bird do you like?", "The kingfisher.", "Nice", "A bird of prey is fine too."]})
+
+    replies = [(hit.text, hit.score) for hit in pond.search("bird likes") if hit.role == "assistant"]
+    assert [(hit.text, hit.score) for hit in pond.search("bird likes", role="assistant")] == replies
+    assert replies[0][0] == "The kingfisher."
+
+
+def test_all_but_the_commonest_words_pick_the_candidates_of_a_large_project(pond, monkeypatch):
+    monkeypatch.setattr(keyword, "_FEW_DOCS", 0)
+    monkeypatch.setattr(keyword, "_MOST_POSTINGS", 1000)
+    store_lines(pond, {"wanted": ["so the deploy hit a timeout, as it will"]})
+    store_lines(pond, {word: [word, "ok", "ok"] * count for word, count in (("deploy", 300), ("timeout", 400))})
+    store_lines(pond, {"common": ["hit"] * 900})
+
+    assert pond.search("timeout hit deploy")[0].session_id == "wanted"
+
+
+def test_a_prefix_is_confirmed_where_the_filters_and_the_other_words_point(pond, monkeypatch):
+    monkeypatch.setattr(keyword, "_MOST_CONFIRMED", 5)
+    monkeypatch.setattr(keyword, "_CANDIDATES_AMONG_FEW", 5)
+    store_lines(pond, {"old": ["ok", "the tokenizer is slow"]}, at="2024-03-10T09:00:00+00:00")
+    store_lines(pond, {f"{number}": ["tokenizer"] for number in range(30)}, at="2026-01-10T09:00:00+00:00")
+
+    for filters in ({"session_id": "old"}, {"role": "assistant"}, {"until": date(2025, 1, 1)}):
+        assert sessions(pond.search("tokeni*", 2, **filters)) == ["old"]
+    store_lines(pond, {"slow": ["it is slow"]})
+    assert sessions(pond.search("tokeni* slow", 1)) == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("query", "word"),
+    [("die", "dying"), ("go", "Went"), ("cafe", "Café"), ("café", "CAFE"), ("user", "getUser"), ("sky", "skies")],
+)
+def test_every_form_of_a_word_is_highlighted(pond, query, word):
+    store_lines(pond, {"chat": [f"naïve — ({word}), and so_on"]})
+
+    [hit] = pond.search(query)
+    assert [hit.snippet[start:stop] for start, stop in hit.highlights] == [word]
+
+
+def test_punctuation_cuts_a_text_as_it_cuts_a_query(pond):
+    lines = ["it_won't_start", "in c#_mode", "a.b(c++)", "x='y'"]
+    store_lines(pond, {line: [line] for line in lines})
+
+    assert [texts(pond.search(line)) for line in lines] == [[line] for line in lines]

@@ -31,7 +31,7 @@ _MEANING = 0.6
 _VERBATIM = 3.0
 """More than a turn can get from those around it."""
 
-_LENDERS = 30
+_LENDERS = 50
 """In a large corpus, the turns around only so many matches are looked at."""
 _VERBATIM_CHECKED = 30
 _NEAREST = 100
