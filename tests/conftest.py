@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from strands_pond import Pond
 
-from .support import programs
+from .support import postgres, programs
 from .support.stores import BucketStore, Store
 
 settings.register_profile(
@@ -39,6 +40,43 @@ def moto_endpoint(tmp_path_factory):
 def minio_endpoint(tmp_path_factory):
     with programs.minio(tmp_path_factory.mktemp("minio")) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres.Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server):
+    with postgres.Bouncer(postgres_server) as bouncer:
+        yield bouncer
+
+
+@pytest.fixture
+def postgres_store(home, postgres_server, tmp_path):
+    with closing(postgres.SchemaStore(postgres_server, tmp_path / "hosts")) as store:
+        yield store
+
+
+@pytest.fixture
+def pgbouncer_store(home, postgres_server, pgbouncer, tmp_path):
+    with closing(postgres.SchemaStore(postgres_server, tmp_path / "hosts", pgbouncer.port)) as store:
+        yield store
+
+
+@pytest.fixture
+def relay(postgres_server):
+    with closing(postgres.Relay(postgres_server.port)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def relayed(postgres_store, relay):
+    """A pond in PostgreSQL that is reached through the relay."""
+    with Pond(postgres_store.url_at(relay.port)) as pond:
+        yield pond
 
 
 @pytest.fixture

@@ -34,11 +34,11 @@ def test_which_tools_fail_most_and_tokens_by_day(own_store):
     ]
     assert pond.sql(
         "SELECT date(timestamp) AS day, model, sum(output_tokens) AS tokens FROM messages "
-        "WHERE output_tokens GROUP BY 1, 2"
+        "WHERE output_tokens > 0 GROUP BY 1, 2"
     ) == [{"day": pond.history("chat")[0].created_at.date().isoformat(), "model": "scripted", "tokens": 20}]
     assert pond.sql(
-        "SELECT role, variant_data ->> '$.params.n' AS n FROM messages JOIN parts USING (session_id, message_id) "
-        "WHERE type = 'tool_call' AND tool_name = :name",
+        "SELECT role, CAST(variant_data -> 'params' ->> 'n' AS integer) AS n "
+        "FROM messages JOIN parts USING (session_id, message_id) WHERE type = 'tool_call' AND tool_name = :name",
         {"name": "fetch"},
     ) == [{"role": "assistant", "n": 1}]
 

@@ -21,7 +21,7 @@ def busy_process(url, cache, number, writes, counts):
         # Each goes on until all have done their share, so one that is starved would keep the test from ending.
         while min(counts) < writes:
             store_lines(pond, {rng.choice([name, "shared"]): [f"w{number}t{thread}n{written}"]}, "crowd")
-            if rng.random() < 0.1 and url.startswith("/"):
+            if rng.random() < 0.1 and not url.startswith("s3:"):
                 assert pond.search(f"w{number}t{thread}n{written}")
             elif rng.random() < 0.05:
                 store_lines(pond, {f"{name}-{written}": ["swordfish"]}, "crowd")
@@ -39,7 +39,7 @@ def busy_process(url, cache, number, writes, counts):
 
 @pytest.mark.timeout(600 * ROUNDS)
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(("kind", "writes"), [("sqlite", 30), ("minio", 2)])
+@pytest.mark.parametrize(("kind", "writes"), [("sqlite", 30), ("postgres", 8), ("pgbouncer", 4), ("minio", 2)])
 def test_no_lock_error_and_no_starvation(request, kind, writes):
     store, fork = request.getfixturevalue(f"{kind}_store"), multiprocessing.get_context("fork")
     counts = fork.Array("i", 32, lock=False)

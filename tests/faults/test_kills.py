@@ -10,6 +10,7 @@ import pytest
 
 from strands_pond import NotFoundError, Pond
 
+from ..support.postgres import SchemaStore
 from ..support.stores import TRANSCRIPTS, BucketStore, Store
 from .worker import work
 
@@ -30,7 +31,7 @@ def kill_a_writer(store, name, seed):
         for line in pipe:
             lines.append(line.split())
             if lines[-1][:2] == ["start", kind] and (countdown := countdown - 1) == 0:
-                time.sleep(rng.random() ** 3 * (0.02 if store.kind == "sqlite" else 0.2))
+                time.sleep(rng.random() ** 3 * {"sqlite": 0.02, "postgres": 0.05}.get(store.kind, 0.2))
                 writer.kill()
     writer.join()
     assert writer.exitcode == -9
@@ -40,6 +41,8 @@ def kill_a_writer(store, name, seed):
 def check(store, name, started, done, imported):
     with Pond(store.url, cache_dir=store.folder / "cache") as whole:
         pond = whole.project(name)
+        if store.kind == "postgres":
+            store.server.wait_until_idle()
         status = pond.status(check=True)
         assert (status.problems, status.repairs, status.unfinished_erasures) == ([], [], 0)
         raw = store.raw()
@@ -61,6 +64,12 @@ def check(store, name, started, done, imported):
             assert coding_messages(pond) == imported
 
 
+def another_like(store, folder):
+    if store.kind == "postgres":
+        return SchemaStore(store.server, folder)
+    return Store("sqlite", folder / "pond.db", folder) if store.kind == "sqlite" else BucketStore(folder)
+
+
 def coding_messages(pond):
     sessions = (session for session in pond.sessions() if session.source != "strands")
     return Counter((session.id, message.id) for session in sessions for message in pond.history(session.id))
@@ -68,15 +77,14 @@ def coding_messages(pond):
 
 @pytest.mark.timeout(600 * ROUNDS)
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(("kind", "kills"), [("sqlite", 45), ("minio", 5)])
+@pytest.mark.parametrize(("kind", "kills"), [("sqlite", 45), ("postgres", 10), ("minio", 5)])
 def test_no_acknowledged_write_is_lost(request, pond, tmp_path, kind, kills):
-    request.getfixturevalue(f"{kind}_store")
+    store = request.getfixturevalue(f"{kind}_store")
     pond.import_path(TRANSCRIPTS)
     imported = coding_messages(pond)
 
     for seed in range(kills * ROUNDS):
         # A few kills share each store, so that writers also start on what a killed one left.
         if seed % 5 == 0:
-            folder = tmp_path / str(seed)
-            store = Store(kind, folder / "pond.db", folder) if kind == "sqlite" else BucketStore(folder)
+            store = another_like(store, tmp_path / str(seed))
         check(store, f"p{seed}", *kill_a_writer(store, f"p{seed}", seed), imported)

@@ -195,7 +195,12 @@ class Machine:
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [(kind, seed) for kind, seeds in (("sqlite", 6), ("minio", 2)) for seed in range(seeds * ROUNDS)]
+    ("kind", "seed"),
+    [
+        (kind, seed)
+        for kind, seeds in (("sqlite", 6), ("postgres", 2), ("pgbouncer", 1), ("minio", 2))
+        for seed in range(seeds * ROUNDS)
+    ],
 )
 def test_what_was_removed_is_nowhere_and_the_rest_is_kept(request, tmp_path, kind, seed):
     machine = Machine(request.getfixturevalue(f"{kind}_store"), tmp_path, seed)

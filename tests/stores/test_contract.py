@@ -34,6 +34,11 @@ def backend_of(store):
     return store.open()._scope.store
 
 
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer", "s3", "server"])
+def store(request):
+    return request.getfixturevalue(f"{request.param}_store")
+
+
 @pytest.fixture
 def backend(store):
     return backend_of(store)
@@ -203,7 +208,7 @@ def _append_many(backend, name):
         append(backend, f"{name} {number}")
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "minio", "server"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "pgbouncer", "minio", "server"])
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_racing_forked_processes_lose_nothing(request, kind):
     store = request.getfixturevalue(f"{kind}_store")

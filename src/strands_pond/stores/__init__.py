@@ -1,6 +1,7 @@
 """Picks the store for a URL."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any
 
 import platformdirs
 
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, UnsupportedError
 from .base import Store
 
 URL_VARIABLE = "STRANDS_POND_URL"
+
+_KINDS = "a file path, postgresql://user@host/database, s3://bucket/prefix or http://host:port"
+# Either would make a file, with the password in its name.
+_MEANT_FOR_POSTGRES = re.compile(r"postgres(ql)?:(?!//)|(?!.*://)(\w+=\S* +)*(host|dbname|password)=\S* +\w+=")
 
 
 @dataclass(frozen=True)
@@ -32,18 +37,28 @@ def resolve_url(url: str | os.PathLike[str] | None) -> str:
     if url is None:
         url = os.environ.get(URL_VARIABLE) or platformdirs.user_data_path("strands-pond") / "pond.db"
     if not isinstance(url, str | os.PathLike) or url in ("", ":memory:") or "\0" in str(url):
-        raise InvalidInputError(f"A pond is a file path, s3://bucket/prefix or http://host:port, not {url!r}.")
+        # A URL may have a password in it.
+        raise InvalidInputError(f"A pond is {_KINDS}, not {'that' if '://' in repr(url) else repr(url)}.")
     text = os.fspath(url)
+    if _MEANT_FOR_POSTGRES.match(text):
+        raise InvalidInputError("Name a PostgreSQL database by a string such as postgresql://user@host/database.")
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
 def open_store(url: str, options: Options) -> Store:
-    # Each store is imported when it is picked: boto3 and httpx are slow to load.
+    # Each store is imported when it is picked: boto3, httpx and psycopg are slow to load.
     match url.partition("://"):
         case (_, "", _):
             from .sqlite.store import SqliteStore
 
             return SqliteStore(Path(url), fsync=options.fsync, create=options.create)
+        case ("postgresql" | "postgres" | "postgresql+psycopg", _, _):
+            try:
+                from .postgres.store import PostgresStore
+            except ImportError as error:
+                raise UnsupportedError.missing_extra("A pond in PostgreSQL", "postgres") from error
+
+            return PostgresStore(url, options)
         case ("s3", _, _):
             from .s3.store import S3Store
 
@@ -53,4 +68,4 @@ def open_store(url: str, options: Options) -> Store:
 
             return ServerStore(url, options)
     scheme = url.partition("://")[0]
-    raise InvalidInputError(f"Unknown URL scheme {scheme!r}. Use a file path, s3://bucket/prefix or http://host:port.")
+    raise InvalidInputError(f"Unknown URL scheme {scheme!r}. Use {_KINDS}.")

@@ -11,15 +11,18 @@ TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_wr
 
 _STEP = 1000
 
-QUERY = f"""
-    SELECT project, session_id, source_agent, model, substr(timestamp, 1, 15),
-        (input_tokens + cache_read_tokens + cache_write_tokens + {_STEP - 1}) / {_STEP} * {_STEP},
-        count(*), {", ".join(f"sum({column})" for column in TOKEN_COLUMNS)}
-    FROM messages
-    WHERE {" + ".join(TOKEN_COLUMNS)} > 0 AND (?1 IS NULL OR timestamp >= ?1) AND (?2 IS NULL OR timestamp < ?2)
-    GROUP BY 1, 2, 3, 4, 5, 6
-"""
-"""A `TokenCount` for each row, from the `messages` view."""
+
+def query(period: str, within: str) -> str:
+    """A `TokenCount` for each row, from the `messages` view. The two pieces are in the database's own dialect."""
+    return f"""
+        SELECT project, session_id, source_agent, model, {period},
+            (input_tokens + cache_read_tokens + cache_write_tokens + {_STEP - 1}) / {_STEP} * {_STEP},
+            count(*), {", ".join(f"sum({column})" for column in TOKEN_COLUMNS)}
+        FROM messages WHERE {" + ".join(TOKEN_COLUMNS)} > 0 AND {within} GROUP BY 1, 2, 3, 4, 5, 6
+    """
+
+
+QUERY = query("substr(timestamp, 1, 15)", "(?1 IS NULL OR timestamp >= ?1) AND (?2 IS NULL OR timestamp < ?2)")
 
 
 class TokenCount(NamedTuple):

@@ -1,0 +1,1 @@
+"""A pond in a schema of a PostgreSQL database."""
