@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.programs import INSTALL, isolated_settings
 
-SUITES = ["strands", "claude", "search", "writers", "s3", "server", "watch", "web", "sweep"]
+SUITES = ["strands", "claude", "search", "writers", "postgres", "s3", "server", "watch", "web", "sweep"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")

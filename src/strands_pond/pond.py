@@ -49,14 +49,14 @@ class Pond:
     Args:
         url: A file path, `postgresql://…`, `s3://bucket/prefix` or `http://host:port`. By default `$STRANDS_POND_URL`,
             else `pond.db` in the user's data folder.
-        fsync: With False, a write to a file survives a killed process but not a power cut.
-        create: With False, a file that does not exist is an error.
+        fsync: With False, a write to a file or to PostgreSQL survives a killed process, but not a power cut.
+        create: With False, a file or a PostgreSQL schema that does not exist is an error.
         embedder: For semantic search: a fastembed model's name, or a Strands `Embedder`.
         boto_session: For S3: the session to make a client from.
         s3_client: For S3: the client itself.
         cache_dir: For S3: where the search index is kept.
         headers: For a server: HTTP headers, such as a proxy's token.
-        timeout: Seconds to wait for a response. By default 8 for S3, which tries twice, and 60 for a server.
+        timeout: Seconds to wait for a response. By default 8 for S3, which tries twice, and 60 for the others.
         transport: For a server: an httpx transport.
     """
 

@@ -34,6 +34,8 @@ def test_the_python_runs(request, page, tmp_path):
         pytest.skip("onnxruntime has no build for this Python")
     if "s3://" in code:
         code = code.replace("my-bucket", request.getfixturevalue("s3_store").bucket)
+    if '"postgresql://' in code:
+        code = re.sub(r'(?<=")postgresql://[^"]*', request.getfixturevalue("postgres_store").url, code)
     if "http://" in code:
         code = code.replace("http://127.0.0.1:9797", request.getfixturevalue("server_store").url)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
