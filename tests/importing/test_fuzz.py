@@ -12,7 +12,11 @@ from strands.storage import LocalFileStorage
 from strands_pond import PondError, clients
 from strands_pond.testing import Call
 
+from ..gemini.samples import HOME as GEMINI_HOME
+from ..gemini.samples import Session as GeminiSession
 from ..pi.samples import REAL as PI
+from ..pi.samples import SECOND
+from ..pi.samples import Session as PiSession
 from ..support.agents import agent_on, returning
 from .opencode_databases import COLUMNS, create, sample_export
 from .samples import CLAUDE, COMPACTED, COMPRESSED, DELEGATING, EXPORT, FORK, PARENT, PLAIN, contents, entries_in, jsonl
@@ -70,16 +74,43 @@ def use(pond, source, folder):
 
 
 def strands_files(manager_in):
-    def files(folder):
+    def write(folder):
         picture = {"image": {"format": "png", "source": {"bytes": b"png"}}}
         agent_on(manager_in(str(folder)), Call("fetch", {}), tools=[returning([picture])])("Count the ducks")
+
+    return written_by(write)
+
+
+def files_of(*paths, under=None):
+    return lambda _: {path.relative_to(under or path.parent): path.read_bytes() for path in paths}
+
+
+def written_by(write):
+    def files(folder):
+        write(folder)
         return {path.relative_to(folder): data for path, data in sorted(contents(folder).items())}
 
     return files
 
 
-def files_of(*paths, under=None):
-    return lambda _: {path.relative_to(under or path.parent): path.read_bytes() for path in paths}
+def pi_family(folder):
+    session = PiSession(folder)
+    kept = session.turn("Count the ducks", "Three")
+    session.add("context_edit", targetId=kept, replacement={"content": "Count"})
+    session.add("compaction", summary="Counted", firstKeptEntryId=kept, usage={"input": 1})
+    session.message("bashExecution", command="ls", output="", exitCode=1)
+    session.fork(SECOND).add("branch_summary", summary="Geese")
+
+
+def gemini_family(folder):
+    session = GeminiSession(folder / "chats")
+    asked, _ = session.turn("Count the ducks", "Three")
+    list(session.command({"command": "ls"}, "ducks"))
+    session.save_as_document(folder / "chats")
+    session.load()
+    session.compact("Counted", kept=2)
+    session.fork().add({"$rewindTo": asked["id"]})
+    session.add({"$set": {"messages": list(session.live.values()), "summary": "Ducks"}})
 
 
 SAMPLES = {
@@ -89,6 +120,9 @@ SAMPLES = {
     "codex fork": files_of(PARENT, FORK, COMPRESSED),
     "opencode": files_of(EXPORT),
     "pi": files_of(PI),
+    "pi tree": written_by(pi_family),
+    "gemini": files_of(*sorted(GEMINI_HOME.rglob("*.json*")), under=GEMINI_HOME),
+    "gemini compacted": written_by(gemini_family),
     "strands files": strands_files(lambda folder: FileSessionManager("chat", folder)),
     "strands snapshots": strands_files(lambda folder: SnapshotSessionManager("chat", storage=LocalFileStorage(folder))),
 }

@@ -5,10 +5,11 @@ import subprocess
 from ..support.programs import release_folder
 from .claude import ClaudeDriver
 from .codex import CodexDriver
+from .gemini import GeminiDriver
 from .opencode import OpencodeDriver
 from .pi import PiDriver
 
-DRIVERS = {driver.name: driver for driver in (ClaudeDriver, CodexDriver, OpencodeDriver, PiDriver)}
+DRIVERS = {driver.name: driver for driver in (ClaudeDriver, CodexDriver, OpencodeDriver, PiDriver, GeminiDriver)}
 RELEASES = [(driver, release) for driver in DRIVERS.values() for release in driver.releases]
 
 if __name__ == "__main__":

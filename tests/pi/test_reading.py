@@ -26,7 +26,7 @@ def test_a_real_session(pond):
 
 
 def test_a_copy_under_any_name_is_the_same_session(pond, folder):
-    copied(REAL, folder).rename(folder / "backup.jsonl")
+    copied(REAL, folder).rename(folder / f"{FIRST}.jsonl")
     pond.import_path(folder)
 
     assert pond.import_path(REAL).records == 0

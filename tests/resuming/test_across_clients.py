@@ -5,7 +5,7 @@ import pytest
 from examples.model_server import Call
 from strands_pond import Pond
 
-from ..support.clients import Claude, ClaudeCode, Codex, Opencode, Pi, Strands, StrandsRepository
+from ..support.clients import Claude, ClaudeCode, Codex, Gemini, Opencode, Pi, Strands, StrandsRepository
 from ..support.stores import TRANSCRIPTS
 from .sources import (
     CLAUDE_COMPACTED,
@@ -23,7 +23,9 @@ from .sources import (
     turn,
 )
 
-every_client = pytest.mark.parametrize("client", [Claude, ClaudeCode, Codex, Opencode, Pi, Strands, StrandsRepository])
+every_client = pytest.mark.parametrize(
+    "client", [Claude, ClaudeCode, Codex, Gemini, Opencode, Pi, Strands, StrandsRepository]
+)
 
 
 def of_kind(sent, kind):
@@ -110,7 +112,7 @@ def test_the_summary_stands_in_for_what_was_compacted(filled, start, client, sou
     assert compacted not in texts
 
 
-@pytest.mark.parametrize("client", [Claude, Codex, Opencode, Pi, StrandsRepository])
+@pytest.mark.parametrize("client", [Claude, Codex, Gemini, Opencode, Pi, Gemini, StrandsRepository])
 def test_a_malformed_conversation_arrives_whole(pond, start, client):
     store_messages(
         pond,
@@ -136,7 +138,16 @@ def test_a_malformed_conversation_arrives_whole(pond, start, client):
 
 @pytest.mark.parametrize(
     ("client", "source"),
-    [(Claude, CODEX), (ClaudeCode, CODEX), (Codex, STRANDS), (Opencode, CODEX), (Codex, CODEX), (Opencode, OPENCODE)],
+    [
+        (Claude, CODEX),
+        (ClaudeCode, CODEX),
+        (Codex, STRANDS),
+        (Opencode, CODEX),
+        (Codex, CODEX),
+        (Opencode, OPENCODE),
+        (Pi, CODEX),
+        (Gemini, CODEX),
+    ],
 )
 def test_what_is_said_next_comes_back_and_nothing_is_doubled(filled, start, client, source):
     client, before, hits = start(client), spoken(filled, source), len(filled.search("ducks", 100))

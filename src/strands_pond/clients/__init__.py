@@ -11,6 +11,7 @@ from .canonical import Canonical
 from .claude import Claude
 from .codex import Codex
 from .conversion import note
+from .gemini import Gemini
 from .opencode import Opencode
 from .pi import Pi
 from .resumer import Resumer
@@ -23,6 +24,7 @@ CLIENTS: list[Client] = [
     Codex(),
     Opencode(),
     Pi(),
+    Gemini(),
 ]
 
 PRESUMED = CLIENTS[0]

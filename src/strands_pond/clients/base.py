@@ -45,6 +45,10 @@ class Client:
         """The record's message, or None if it is bookkeeping. It takes any JSON, since odd records are kept."""
         return None
 
+    def entry_id(self, record: Record) -> str:
+        """What its adapter finds an entry by, to tell whether it is stored. Stores index it, so it never changes."""
+        return ""
+
     def reader(self, view: View) -> Callable[[Record], Message | None]:
         """`read`, for a client whose records need earlier ones to be understood. It is given records in any order."""
         return self.read

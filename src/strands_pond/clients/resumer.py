@@ -55,12 +55,20 @@ class Resumer(ABC):
         """The files that the client reads the session from, the main one first. `folder` replaces its usual one."""
         return {}
 
+    def markers(self, cwd: str, folder: Path | None) -> dict[Path, bytes]:
+        """Files by which the client finds the folder that `files` are in. They hold nothing of the session."""
+        return {}
+
     def omitted(self, view: View) -> Counter[str]:
         """What `files` leaves out of the session, by kind."""
         return Counter()
 
     def is_complete(self, path: Path, content: bytes) -> bool:
         """Whether the client's own file has all of the conversation that `content` has. It may have more."""
+        return self.is_untouched(path, content)
+
+    def is_untouched(self, path: Path, content: bytes) -> bool:
+        """Whether a file that `resume` wrote earlier is still what it would write now."""
         return path.read_bytes() == content
 
     def needs_parent(self, view: View) -> bool:

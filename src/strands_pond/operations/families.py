@@ -114,6 +114,10 @@ def _compare_family(writer: Writer, family: list[Head]) -> None:
             copies = client.copies(view, held) if is_due and versions else []
             suspects = held.maybe_redacted(view, copies)
             ledger = Ledger.of(view)
+            # A client may have repeated a redacted message since, under an identity that the ledger has not seen.
+            for record, identity in client.identified(view) if ledger.edits else ():
+                if record.is_redaction:
+                    ledger.note_identity(identity)
         parent = older.get(head.info.origin or "")
         if parent is None and copies and not head.info.subagent:
             parent = max(holdings, key=lambda key: len(holdings[key] & own), default=None)

@@ -88,7 +88,7 @@ class Links:
         unnoted = []
         for message_id in (name for name, record in copy.records.items() if record.marks & INHERITED):
             if same := {original for identity in copy.identities[message_id] for original in originals[identity]}:
-                self.entries += [(message_id, original) for original in same]
+                self._link(message_id, same)
             elif noted.get(message_id):
                 self._match([message_id], noted[message_id], is_noted=True)
             else:
@@ -101,6 +101,16 @@ class Links:
     def messages(self) -> list[tuple[str, str]]:
         """The id of each message that was copied, whole or in part, with that of its original."""
         return self.entries + [(part.message_id, original.message_id) for part, original in self.parts]
+
+    def _link(self, message_id: str, originals: set[str]) -> None:
+        """A client may copy only some of a message's parts, which then have other ordinals."""
+        for original in originals:
+            if self._copy.records[message_id].body != self._source.records[original].body:
+                ours, theirs = self._copy.message(message_id), self._source.message(original)
+                if ours and theirs and len(ours.parts) < len(theirs.parts):
+                    self._match([message_id], [original], is_noted=True)
+                    continue
+            self.entries.append((message_id, original))
 
     def _match(self, copies: list[str], sources: list[str], is_noted: bool) -> None:
         ours, theirs = _by_content(self._copy, copies), _by_content(self._source, sources)

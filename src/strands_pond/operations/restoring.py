@@ -29,12 +29,12 @@ def restore(
     inherited = {path: content for files in of_parents for path, content in files.items()}
     try:
         if (main := next(iter(own), None)) and main.exists():
-            serves = resumer.is_complete(main, own[main]) if in_place else main.read_bytes() == own[main]
+            serves = resumer.is_complete(main, own[main]) if in_place else resumer.is_untouched(main, own[main])
             if not serves:
                 return None
         if in_place and not resumer.can_load(own, inherited):
             return None
-        for path, content in (inherited | own).items():
+        for path, content in (resumer.markers(cwd, folder) | inherited | own).items():
             with suppress(FileExistsError):
                 create_whole(path, content)
     except OSError as error:

@@ -9,6 +9,7 @@ from ...log import MAIN, Change, Info, Key, View
 from ...log.limits import check_id
 from ..importer import Importer, Job
 from ..shared.fields import Json, text
+from ..shared.forks import erased_relatives
 from ..shared.ids import UUID
 from ..shared.projects import DEFAULT_PROJECT, project_key
 from ..shared.stamps import micros
@@ -43,7 +44,7 @@ class PiImporter(Importer):
             origin=self._origin(header),
             roots=forks.roots_in(line.entry for line in file.opening),
         )
-        if forks.origin_file(header) and (relatives := self.job.erased_relatives(key, info)):
+        if (origin := forks.origin_file(header)) and (relatives := erased_relatives(self, key, info, origin)):
             file.lines = forks.without_erased(file.lines, header, relatives.still_held)
         if is_header(header):
             self._match_versions(file, key, version_of(header))

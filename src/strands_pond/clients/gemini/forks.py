@@ -1,0 +1,84 @@
+"""Telling a fork's copy from its own turns.
+
+`gemini --session-file` copies the messages that stand, with their ids and times, under a new header. A notice names
+the file, whose name may have the start of the session's id. So relatives are those that share that, or that have at
+some time begun with the same message.
+"""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+
+from ...log import Info, Record, codec
+from ..shared.fields import Json, obj, text
+from ..shared.lines import Line
+from ..shared.stamps import micros
+from .lines import PATCH, SET, SPOKEN, id_of, is_header, listed_in, settings_in, updates_in
+from .replay import Replay
+from .stored import Stored
+
+_RETELLINGS = ("summary", "memoryScratchpad")
+_NOTICE = "Imported session from "
+_START_OF_ID = re.compile(r"\A([0-9a-f]{8})-[0-9a-f]{4}-|session-[\dT-]+-([0-9a-f]{8})\.jsonl?\Z")
+
+
+def origin_file(opening: Iterable[Json]) -> str:
+    notices = (text(line, "content") for line in opening if id_of(line).startswith("import-"))
+    return next((notice.removeprefix(_NOTICE) for notice in notices if notice.startswith(_NOTICE)), "")
+
+
+def with_roots(info: Info, replay: Replay, origin: str = "") -> Info:
+    named = filter(None, map(_START_OF_ID.search, [text(replay.header, "sessionId"), origin]))
+    roots = [*info.roots, *(codec.digest("start of id", found[1] or found[2]) for found in named)]
+    roots += [_identity(message) for message in replay.openings if micros(message, "timestamp")]
+    return info if info.subagent else info.but(roots=list(dict.fromkeys(roots)))
+
+
+def identified(stored: Stored) -> Iterator[tuple[Record, str]]:
+    """A fork has a message as the last compaction repeated it, so the original goes by that identity too."""
+    for record, line in stored.lines:
+        if _is_spoken(line):
+            yield record, _identity(line)
+            if original := stored.record_of(stored.replay.originals.get(line["id"], "")):
+                yield original, _identity(line)
+
+
+def copies(stored: Stored, held: Container[str]) -> list[Record]:
+    return [record for record, line in stored.lines if _is_spoken(line) and _identity(line) in held]
+
+
+def without_erased(lines: list[Line], forked_at: int, held: Container[str]) -> list[Line]:
+    """A relative of an erased session, less what it copied that the store no longer has, and all that repeats that.
+
+    An empty notice takes each one's place, since later lines refer to it.
+    """
+    replay = Replay(line.entry for line in lines)
+    messages = (message for line in lines for message in (line.entry, *listed_in(line.entry)))
+    unheld = [message for message in messages if _is_spoken(message) and _identity(message) not in held]
+    lost = {message["id"] for message in unheld if micros(message, "timestamp") < forked_at}
+    if not lost:
+        return lines
+    lost |= {message["id"] for message in unheld} & replay.summaries
+    lost |= {message_id for message_id, original in replay.originals.items() if original in lost}
+    kept = ((line, _without(line.entry, lost)) for line in lines)
+    return [line if entry == line.entry else Line(entry, codec.encode(entry)) for line, entry in kept]
+
+
+def _without(line: Json, lost: set[str]) -> Json:
+    if id_of(line) in lost:
+        return {"id": line["id"], "timestamp": text(line, "timestamp"), "type": "info", "content": ""}
+    if any(update["id"] in lost for update in updates_in(line)):
+        order = {field: value for field, value in obj(line, PATCH).items() if field in ("removeIds", "orderIds")}
+        return {PATCH: {"updates": [update for update in updates_in(line) if update["id"] not in lost], **order}}
+    if not (settings := {field: value for field, value in settings_in(line).items() if field not in _RETELLINGS}):
+        return {SET: {}} if SET in line else line
+    if listed := listed_in(line):
+        settings["messages"] = [_without(message, lost) for message in listed]
+    return settings if is_header(line) else {SET: settings}
+
+
+def _is_spoken(line: Json) -> bool:
+    return bool(id_of(line)) and line.get("type") in SPOKEN
+
+
+def _identity(message: Json) -> str:
+    return codec.digest(message["id"], text(message, "timestamp"))

@@ -1,0 +1,141 @@
+"""Replaying a session's lines as Gemini CLI does, and noting on the way which messages only repeat others."""
+
+from collections.abc import Container, Iterable
+
+from ..shared.fields import Json, obj, objects, text, texts
+from .lines import (
+    PATCH,
+    REWIND,
+    SET,
+    SPOKEN,
+    call_id,
+    calls_in,
+    id_of,
+    listed_in,
+    parts_of,
+    responses_in,
+    results_in,
+    settings_in,
+    updates_in,
+)
+from .messages import ACKNOWLEDGEMENT, is_instruction, read
+
+
+class Replay:
+    """`redacted` has the ids of the messages that no longer say what the client wrote."""
+
+    def __init__(self, lines: Iterable[Json] = (), redacted: Container[str] = ()) -> None:
+        self.header: Json = {}
+        self.last_updated = ""
+        """The latest that any header has had."""
+        self.live: dict[str, Json] = {}
+        """The messages that stand, by id and in order."""
+        self.originals: dict[str, str] = {}
+        """For each message that repeats an earlier one under a new id, the id of the first that said it."""
+        self.summaries: set[str] = set()
+        self.openings: list[Json] = []
+        """Each message that the conversation has at some time begun with."""
+        self._redacted = redacted
+        self._callers: dict[str, str] = {}
+        for line in lines:
+            self.play(line)
+
+    def play(self, line: Json) -> None:
+        if id_of(line):
+            self._put(line)
+        elif isinstance(line.get(REWIND), str):
+            # An id that it does not know takes everything back.
+            while self.live and self.live.popitem()[0] != line[REWIND]:
+                pass
+        elif patch := obj(line, PATCH):
+            for update in updates_in(line):
+                self._update(update)
+            self._remove(set(texts(patch, "removeIds")))
+            for message_id in texts(patch, "orderIds"):
+                if message := self.live.pop(message_id, None):
+                    self.live[message_id] = message
+        else:
+            self._set(line)
+        if not self.openings or id_of(self.openings[-1]) not in self.live:
+            self.openings += [opening] if (opening := next(filter(_is_prompt, self.live.values()), None)) else []
+
+    def _put(self, message: Json) -> None:
+        if message.get("type") == "gemini":
+            self._callers.update((call_id(call), message["id"]) for call in calls_in(message))
+            is_new = self.live and message["id"] not in self.live
+            if is_new and "model" not in message and parts_of(message) == [{"text": ACKNOWLEDGEMENT}]:
+                self.summaries.add(next(reversed(self.live)))
+        elif caller := self._holder_of_results(parts_of(message)):
+            self.originals[message["id"]] = self.originals.get(caller, caller)
+        self.live[message["id"]] = message
+
+    def _holder_of_results(self, parts: list[Json]) -> str | None:
+        """If these parts are only results, the reply that has them already."""
+        answered = [call_id(response) for response in responses_in(parts)]
+        if not answered or any("text" in part for part in parts):
+            return None
+        caller = self._callers.get(answered[0], "")
+        return caller if results_in(self.live.get(caller, {})).keys() >= set(answered) else None
+
+    def _update(self, update: Json) -> None:
+        if message := self.live.get(update["id"]):
+            new = {
+                text(call, "id"): {"result": call["result"]}
+                for call in objects(update, "toolCalls")
+                if "result" in call
+            }
+            calls = [call | new.get(text(call, "id"), {}) for call in objects(message, "toolCalls")]
+            content = update.get("content", message.get("content"))
+            self.live[update["id"]] = {**message, "content": content, "toolCalls": calls}
+
+    def _set(self, line: Json) -> None:
+        settings, listed = settings_in(line), listed_in(line)
+        self.header |= settings
+        self.last_updated = max(self.last_updated, text(settings, "lastUpdated"))
+        for message in listed:
+            self._put(message)
+        if isinstance(obj(line, SET).get("messages"), list):
+            kept = {message["id"]: message for message in listed}
+            self._remove(self.live.keys() - kept.keys())
+            self.live = kept
+
+    def _remove(self, ids: set[str]) -> None:
+        if not ids:
+            return
+        spoken = [m for m in self.live.values() if m.get("type") in SPOKEN and not _is_context(m)]
+        gone = [message for message in spoken if message["id"] in ids]
+        rest = spoken[len(gone) :]
+        # A compaction writes what it keeps again, with new ids and no model, and then removes all that was before.
+        if not any(message["id"] in ids or message.get("model") for message in rest):
+            self._note_copies(gone, [message for message in rest if message["id"] not in self.summaries])
+        for message_id in ids:
+            self.live.pop(message_id, None)
+
+    def _note_copies(self, gone: list[Json], new: list[Json]) -> None:
+        earlier = [(message["id"], _outline(message)) for message in gone]
+        for message in reversed(new):
+            kind, calls, words = _outline(message)
+            for place in reversed(range(len(earlier))):
+                original, outline = earlier[place]
+                may_differ = bool(calls) or original in self._redacted
+                if outline[:2] == (kind, calls) and (outline[2] == words or may_differ):
+                    self.originals[message["id"]] = self.originals.get(original) or original
+                    del earlier[place:]
+                    break
+
+
+def _is_context(message: Json) -> bool:
+    parts = parts_of(message)
+    return bool(parts) and all(map(is_instruction, parts))
+
+
+def _is_prompt(message: Json) -> bool:
+    return message.get("type") == "user" and not _is_context(message)
+
+
+def _outline(given: Json) -> tuple[str, list[str], str]:
+    """What is the same in a copy. That may have its results cut short, and its text in other pieces."""
+    message = read({"type": given["type"], "content": given.get("content")})
+    said = (part.text for part in (message.parts if message else ()) if part.type == "text")
+    calls = [call_id(call) for call in (*calls_in(given), *responses_in(parts_of(given)))]
+    return given["type"], calls, "".join("".join(said).split())

@@ -1,0 +1,150 @@
+"""Gemini CLI says most things several times over. What is taken out has to go from all of them, and stay out."""
+
+import pytest
+
+from ..importing.samples import entries_in
+from ..resuming.sources import PNG, carried, spoken
+from ..support.stores import bytes_under
+from .samples import FIRST, SECOND, THIRD, Session, response
+
+
+@pytest.fixture
+def is_stored(sqlite_store):
+    return lambda text: text.encode() in bytes_under(sqlite_store.folder)
+
+
+@pytest.mark.parametrize("how", ["scrub", "redact"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_it_goes_from_patches_compactions_and_forks(pond, chats, is_stored, how, when):
+    def repeat():
+        session.load()
+        session.compact("Counted", kept=4)
+        session.fork().turn("Herons?", "One")
+        pond.import_path(chats)
+
+    session = Session(chats)
+    session.turn("Count", "Three")
+    session.turn(
+        "Use kingfisher", "I have kingfisher", thoughts=[{"subject": "Key", "description": "It is kingfisher"}]
+    )
+    list(session.command({"pin": "kingfisher"}, "kingfisher!"))
+    pond.import_path(chats)
+    if when == "after":
+        repeat()
+    for message in pond.history(FIRST)[2:]:
+        pond.redact(FIRST, message) if how == "redact" else pond.scrub("kingfisher")
+    assert not is_stored("kingfisher")
+    if when == "before":
+        repeat()
+
+    for path in chats.iterdir():
+        assert pond.import_path(path).records == 0
+    assert not is_stored("kingfisher")
+    assert len(pond.history(FIRST)) == 5 and carried(pond, SECOND)[-2:] == ["Herons?", "One"]
+
+
+def test_a_result_that_is_redacted_in_a_fork_goes_from_its_origin(pond, chats, is_stored):
+    session = Session(chats)
+    session.turn("Count", "Three")
+    list(session.command({"command": "ls"}, "a kingfisher"))
+    session.compact("Counted", kept=2)
+    session.fork()
+    pond.import_path(chats)
+    pond.redact(SECOND, pond.history(SECOND)[-1])
+
+    assert not is_stored("kingfisher") and spoken(pond, FIRST)[-1] == "Running"
+
+
+def test_it_stays_out_of_a_reply_that_is_still_growing(pond, chats, is_stored):
+    session = Session(chats)
+    for step, _ in enumerate(session.command({"command": "echo kingfisher"}, "done")):
+        pond.import_path(chats)
+        if step == 1:
+            pond.scrub("kingfisher")
+
+    assert pond.import_path(session.path).records == 0
+    assert not is_stored("kingfisher") and carried(pond, FIRST)[-2:] == ["Running", "done"]
+
+
+def test_it_stays_out_of_a_result_that_is_later_cut_short(pond, chats, is_stored):
+    session = Session(chats)
+    *_, answer = session.command({}, "kingfisher and much more")
+    pond.import_path(chats)
+    pond.scrub("kingfisher")
+    preview = response(answer["content"][0]["functionResponse"]["id"], "<tool_output_masked>\nkingfisher and")
+    session.add({"$patch": {"updates": [{"id": answer["id"], "content": [preview]}]}})
+    session.turn("Geese?", "None")
+    pond.import_path(chats)
+
+    assert not is_stored("kingfisher") and spoken(pond, FIRST)[-2:] == ["Geese?", "None"]
+
+
+def test_a_scrub_leaves_what_gemini_cli_needs(pond, chats):
+    session = Session(chats)
+    list(session.command({}, "set a patch of shell"))
+    asked, _ = session.turn("Geese?", "None")
+    session.add({"$rewindTo": asked["id"]})
+    session.add({"$set": {"summary": "set"}})
+    pond.import_path(chats)
+    for secret in ("set", "shell", asked["id"], "2026"):
+        pond.scrub(secret)
+    lines = entries_in(pond.resume(FIRST, "gemini").paths[0])
+
+    assert lines[0] == session.lines[0] and lines[-3:-1] == [session.lines[-2], {"$set": {"summary": "[redacted]"}}]
+    assert lines[4]["content"] == [response("call-1", "[redacted] a patch of [redacted]")]
+
+
+def test_a_redacted_image_becomes_text(pond, chats, is_stored):
+    Session(chats).message("user", [{"inlineData": {"mimeType": "image/png", "data": PNG}}])
+    pond.import_path(chats)
+    pond.redact(FIRST, pond.history(FIRST)[0])
+
+    assert not is_stored(PNG)
+    assert entries_in(pond.resume(FIRST, "gemini").paths[0])[1]["content"] == [{"text": "[redacted]"}]
+
+
+def test_a_later_fork_of_an_erased_session_has_only_its_own_turns(pond, chats, is_stored):
+    session = Session(chats)
+    session.turn("A kingfisher!", "A kingfisher?")
+    list(session.command({"command": "kingfisher"}, "kingfisher"))
+    pond.import_path(chats)
+    pond.erase(FIRST)
+    fork = session.fork(summary="About a kingfisher")
+    fork.load()
+    fork.turn("Herons?", "One")
+    pond.import_path(chats)
+    fork.compact("They saw a kingfisher", kept=4)
+    fork.add({"$set": {"messages": list(fork.live.values())}})
+    fork.turn("Sure?", "Yes")
+    for _ in range(2):
+        pond.import_path(fork.path)
+
+    assert not is_stored("kingfisher")
+    assert (
+        spoken(pond, SECOND) == [text.strip() for text in carried(pond, SECOND)] == ["Herons?", "One", "Sure?", "Yes"]
+    )
+
+
+def test_so_does_one_that_is_made_after_a_compaction_that_no_import_saw(pond, chats, is_stored):
+    session = Session(chats)
+    session.turn("A kingfisher!", "Where?")
+    pond.import_path(chats)
+    pond.erase(FIRST)
+    session.compact("They saw a kingfisher", kept=2)
+    session.fork().turn("Herons?", "One")
+    pond.import_path(chats)
+
+    assert not is_stored("kingfisher") and spoken(pond, SECOND) == ["Herons?", "One"]
+
+
+def test_erasing_one_fork_takes_nothing_from_the_next(pond, chats):
+    session = Session(chats)
+    session.turn("Count", "Three")
+    session.fork().turn("A kingfisher!", "Where?")
+    pond.import_path(chats)
+    pond.erase(SECOND)
+    session.turn("Geese?", "None")
+    session.fork(THIRD)
+    pond.import_path(chats)
+
+    assert carried(pond, THIRD) == ["Count", "Three", "Geese?", "None"]
