@@ -1,6 +1,7 @@
 """The `strands-pond` command. Data goes to stdout; progress, questions and errors go to stderr."""
 
 import gc
+import os
 
 import click
 
@@ -45,4 +46,6 @@ for command in (
 def run() -> None:
     # What the imports made lives until the end. Left to the collector, it would add a tenth to a short command.
     gc.freeze()
+    # NumPy would start a spinning thread for each core, and nothing here has a use for them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     main(prog_name="strands-pond")

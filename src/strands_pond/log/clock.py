@@ -24,7 +24,8 @@ def parse(stamp: object) -> datetime | None:
     """A client's timestamp (ISO text, or epoch milliseconds) in UTC, or None if it is neither."""
     try:
         if isinstance(stamp, str):
-            return to_datetime(to_micros(datetime.fromisoformat(stamp.replace("Z", "+00:00"))))
+            moment = datetime.fromisoformat(stamp.replace("Z", "+00:00"))
+            return moment if moment.tzinfo is timezone.utc else to_datetime(to_micros(moment))
         if isinstance(stamp, int | float):
             return to_datetime(int(stamp * 1000))
     except (ValueError, OverflowError):

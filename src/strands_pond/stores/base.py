@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -141,6 +141,10 @@ class Store(ABC):
 
     def expire_cache(self, project: str | None) -> None:  # noqa: B027 - most stores keep nothing on this machine
         """Drop local copies that may have been erased meanwhile. Every use calls this, so it must be cheap."""
+
+    def indexing_meanwhile(self, project: str | None) -> AbstractContextManager[Callable[[int], None]]:
+        """Surrounds an import, which tells it of the bytes that it is about to write. A store may index them."""
+        return nullcontext(lambda size: None)
 
     def recover(self, project: str | None) -> None:  # noqa: B027 - a store whose every write is one step has none
         """Finish whatever a killed process left half done."""

@@ -64,6 +64,8 @@ class StoreJob:
         self.problems: list[str] = []
         self.memory = LRUCache[Any, Any](1) if memory is None else memory
         self.is_following = is_following
+        self.expect: Callable[[int], None] = lambda size: None
+        """Is told the size of each write as it is queued."""
         self._scope = scope
         self._is_one_transcript = is_one_transcript
         self._known = Known(scope, is_one_transcript) if memory is None else Known.kept_in(memory, scope)
@@ -118,6 +120,7 @@ class StoreJob:
         self._origins.setdefault(key, where)
         self._writes.append((key, partial(self._checked, where, source, plan, erased)))
         self._size += size
+        self.expect(size)
         if self._size >= BATCH_BYTES or len(self._writes) >= _BATCH_WRITES:
             self.flush()
 

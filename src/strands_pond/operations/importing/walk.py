@@ -31,10 +31,11 @@ def import_path(
         steps = walk.through_files()
     else:
         raise NotFoundError(f"There is no file or folder {os.fspath(path)!r}.")
-    for done, total in steps:
-        if progress:
-            progress(done, total)
-    return walk.finish()
+    with scope.store.indexing_meanwhile(scope.project) as walk.expect:
+        for done, total in steps:
+            if progress:
+                progress(done, total)
+        return walk.finish()
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -181,6 +181,11 @@ class SqliteStore(Erasing):
 
     def recover(self, project: str | None) -> None:
         self._purger.finish()
+
+    def indexing_meanwhile(self, project: str | None) -> AbstractContextManager[Callable[[int], None]]:
+        from .index.workers import indexing_meanwhile
+
+        return indexing_meanwhile(self.database.path, project)
 
     def search(self, search: Search) -> list[Found]:
         return self._index.upkeep.healing(lambda: self._index.search(search))
