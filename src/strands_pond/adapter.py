@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar
@@ -20,7 +19,7 @@ UNSET: Any = ...
 """The default for `project`, since None must be an error: a missing user id never means everyone."""
 
 _shared: LRUCache[tuple[str, ...], Pond] = LRUCache(16)
-_shared_lock = threading.Lock()
+_shared_lock = forks.new_lock()
 
 
 class Adapter:
@@ -100,11 +99,3 @@ def _both(kind: type[PondError], sdk_error: type[Exception]) -> type[Exception]:
         return _as_both, (kind, sdk_error, *error.args)
 
     return type(kind.__name__, (kind, sdk_error), {"__module__": kind.__module__, "__reduce__": reduce})
-
-
-def _new_lock() -> None:
-    global _shared_lock
-    _shared_lock = threading.Lock()
-
-
-forks.reset_in_child(_new_lock)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -287,3 +288,15 @@ for pond in (first, first, second, second):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert s3_store.open().sessions() == [s3_store.open().session("chat")]
+
+
+def test_the_requests_of_a_turn_after_a_pause(minio_store, long_leases):
+    pond, wire = watched(minio_store)
+    agent = chat(pond, "chat", "Hello", "ok")
+    [log] = pond._scope.store._logs.values()
+    log.lease_ends = 0
+    wire.requests.clear()
+
+    agent("Again")
+
+    assert Counter(name for name, _ in wire.requests) == {"PutObject": 4, "ListObjectVersions": 1, "DeleteObjects": 1}

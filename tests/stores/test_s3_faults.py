@@ -8,11 +8,14 @@ from contextlib import suppress
 import pytest
 from botocore.exceptions import ReadTimeoutError
 
-from strands_pond import NotFoundError, Pond, PondSessionManager, UnavailableError, UnsupportedError
+from strands_pond import ErasedError, NotFoundError, Pond, PondSessionManager, UnavailableError, UnsupportedError
 from strands_pond.claude import PondSessionStore
+from strands_pond.clients.strands import slots
+from strands_pond.log import REDACTED, Change, Key
 
 from ..claude.test_store import KEY, prompt
-from ..support.agents import agent_on, chat, texts
+from ..support.agents import agent_on, chat, said, texts
+from ..support.bulk import store_lines
 from ..support.stores import BucketStore
 from ..support.wires import S3Wire, s3_error, s3_response
 from .test_s3 import append
@@ -232,3 +235,124 @@ def test_a_key_that_compaction_took_may_be_reported_as_denied(s3_store):
 
     wire.fault = compact_first
     assert len(s3_store.open(s3_client=wire.client).history("chat")) == 13
+
+
+class QuickStore(BucketStore):
+    """Its hosts share a client, since making one takes longer than all else here."""
+
+    def open(self, **options):
+        return super().open(s3_client=self.client, **options)
+
+
+def killed_at(fatal, store, prepare, work, lands):
+    """Do the work in a process that dies at one of its requests. Whether it got that far."""
+    wire = S3Wire()
+    pond = Pond(store.url, s3_client=wire.client, cache_dir=store.folder / "killed")
+    prepare(pond.project("default"))
+    for log in pond._scope.store._logs.values():
+        log.lease_ends = 0
+    last = len(wire.requests) + fatal
+
+    def crash(operation, request):
+        if len(wire.requests) == last and lands:
+            wire.send(request)
+        if len(wire.requests) >= last:
+            raise Killed
+
+    wire.fault = crash
+    with suppress(Killed, ErasedError):
+        work(pond.project("default"))
+    pond._scope.store._reset()
+    return len(wire.requests) >= last
+
+
+WRITES = {
+    "a first message": lambda pond: store_lines(pond, {"new": ["heron"]}),
+    "a later one": lambda pond: append(pond, "heron"),
+    "a title": lambda pond: pond.update("chat", title="heron"),
+    "an erasure": lambda pond: pond.erase("chat"),
+}
+
+
+@pytest.mark.parametrize("work", WRITES)
+def test_what_a_killed_writer_stored_reaches_searches_and_copies(minio_store, tmp_path, monkeypatch, work):
+    """No lease is left to make anyone look again, and one host searches between each two requests."""
+    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
+
+    def seen_by(pond):
+        return sorted((hit.session_id, hit.title, hit.text) for hit in pond.search("heron otter"))
+
+    for fatal in range(1, 10):
+        store = QuickStore(tmp_path / str(fatal))
+        searcher, send = store.open(), S3Wire.send
+
+        def search_then_send(wire, request, searcher=searcher, send=send):
+            seen_by(searcher)
+            return send(wire, request)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(S3Wire, "send", search_then_send)
+            was_killed = killed_at(fatal, store, lambda pond: append(pond, "otter"), WRITES[work], lands=True)
+
+        reader, stored = store.open().project("default"), []
+        for session_id in ("chat", "new"):
+            with suppress(NotFoundError):
+                stored.append(reader.session(session_id))
+        assert [(s.id, s.title) for s in store.open().sessions()[::-1]] == [(s.id, s.title) for s in stored]
+        expected = sorted((s.id, s.title, m.text) for s in stored for m in reader.history(s.id))
+        assert seen_by(searcher) == seen_by(store.open()) == expected
+        with Pond(store.folder / "copy.db") as copy:
+            searcher.copy_to(copy)
+            assert seen_by(copy) == expected
+        if not was_killed:
+            break
+    assert fatal > 4
+
+
+def test_a_commit_that_lands_after_its_lease_reaches_a_copy(s3_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("strands_pond.stores.s3.store.LEASE_SECONDS", 3600)
+    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
+    writer, copier = s3_store.open(), s3_store.open()
+    append(writer, "otter")
+    copier.copy_to(tmp_path / "copy.db")
+
+    append(writer, "heron")
+    copier.copy_to(tmp_path / "copy.db")
+
+    with Pond(tmp_path / "copy.db") as copy:
+        assert texts(copy.history("chat")) == ["otter", "heron"]
+
+
+def test_a_stale_writer_that_is_killed_leaves_nothing_of_an_erased_session(minio_store, tmp_path):
+    for fatal in range(1, 10):
+        store = QuickStore(tmp_path / str(fatal))
+
+        def prepare(pond, store=store):
+            append(pond, "swordfish")
+            store.open().erase("chat")
+
+        was_killed = killed_at(fatal, store, prepare, lambda pond: append(pond, "swordfish"), lands=True)
+        assert b"swordfish" not in store.raw()
+        if not was_killed:
+            break
+    assert 1 < fatal < 9
+
+
+def test_a_redaction_that_is_killed_is_finished_and_keeps_the_large_bodies(minio_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("strands_pond.stores.s3.packing._LARGE_ENTRY", 5000)
+    lines = ["Hello", "heron " * 1000, "swordfish " * 1000]
+
+    def redact(pond):
+        record = slots.entry("default", 2, said("user", "gone"), marks=REDACTED)
+        pond._scope.writer.write(Key("default", "chat"), lambda _: Change([record], purge=True))
+
+    for fatal in range(1, 30):
+        store = QuickStore(tmp_path / str(fatal))
+        was_killed = killed_at(fatal, store, lambda pond: append(pond, *lines), redact, lands=False)
+
+        assert store.open().status(check=True).problems == []
+        history = texts(store.open().history("chat"))
+        assert history == lines or (history == [*lines[:2], "gone"] and b"swordfish" not in store.raw())
+        if not was_killed:
+            break
+    assert 5 < fatal < 29 and history != lines

@@ -302,7 +302,7 @@ def test_an_unknown_message_changes_nothing(pond, before):
 def test_its_tokens_still_count(own_store):
     pond = own_store.open()
     chat(pond, "c", *TURNS)
-    query = "SELECT sum(output_tokens) AS tokens, sum(rewound) AS rewound FROM messages"
+    query = "SELECT sum(output_tokens) AS tokens, sum(CAST(rewound AS integer)) AS rewound FROM messages"
     [spent] = pond.sql(query)
     pond.rewind("c", "default:2")
     assert spent["tokens"] and pond.sql(query) == [{"tokens": spent["tokens"], "rewound": 4}]

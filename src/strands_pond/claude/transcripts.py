@@ -12,10 +12,11 @@ from ..adapter import Adapter
 from ..clients.claude import Claude, noting, spills
 from ..clients.claude.entries import SOURCE
 from ..clients.claude.layout import SIDE_CALLS
+from ..clients.shared.fields import text
 from ..clients.shared.lines import Line
 from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
-from ..log import MAIN, REMOVED, Change, Head, Info, Key, Record, View, annotations, clock, codec
+from ..log import MAIN, REMOVED, Change, Head, IndexedView, Info, Key, Record, View, annotations, clock, codec
 from ..log.limits import check_id
 from ..operations import erasing
 from ..operations.writer import claiming
@@ -90,12 +91,16 @@ class Transcripts(Adapter):
 
     def _add(self, key: Key, stream: str, lines: list[Line], whole: bool, may_create: bool) -> Head | None:
         """The session's head, or None if there is no such session and none may be made."""
+        ids = {text(line.entry, "uuid") for line in lines} - {""}
         with self._writer.memo((key, SOURCE, stream), partial(Tally, stream, "uuid")) as tally:
 
             def plan(view: View | None) -> Change | None:
                 if view and view.head.format != SOURCE:
                     raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
-                missing = tally.missing(view, lines, Counter() if whole else None) if view or may_create else []
+                # Where reading is costly, lines that are all new need no tally of what came before them.
+                is_new = isinstance(view, IndexedView) and not whole and not view.entries_with(stream, ids)
+                own = Tally(stream, "uuid", start=view.end(stream)) if view and is_new else tally
+                missing = own.missing(view, lines, Counter() if whole else None) if view or may_create else []
                 return _change(view, key, missing) if missing else None
 
             return self._writer.write(key, claiming(plan))

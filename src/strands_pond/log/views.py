@@ -3,7 +3,7 @@
 import heapq
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -38,12 +38,16 @@ class View(Protocol):
     def get(self, stream: str, slot: int | str) -> Record | None: ...
 
 
-class Streaming(ABC):
-    """A view that knows its entries' sizes, and so can tell better than its reader how many to read at once."""
+class IndexedView(ABC):
+    """A view for which reading an entry is costly, and which knows the size and the id of each without doing so."""
 
     @abstractmethod
     def stream(self, stream: str, start: int, stop: int, reverse: bool) -> Iterator[Record]:
         """The entries from `start` up to `stop`. It reads little more than is taken."""
+
+    @abstractmethod
+    def entries_with(self, stream: str, ids: Collection[str]) -> list[Record]:
+        """The entries whose `Client.entry_id` is one of these, by position."""
 
 
 def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
@@ -86,7 +90,7 @@ def _place_of(view: View, stream: str, record: Record) -> int:
 
 
 def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
-    if isinstance(view, Streaming):
+    if isinstance(view, IndexedView):
         yield from view.stream(stream, 0, stop, reverse=True)
         return
     span = 1
@@ -99,7 +103,7 @@ def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
 
 def stream_forwards(view: View, stream: str, start: int = 0) -> Iterator[Record]:
     span, end = 1, view.end(stream)
-    if isinstance(view, Streaming):
+    if isinstance(view, IndexedView):
         yield from view.stream(stream, start, end, reverse=False)
         return
     while start < end:

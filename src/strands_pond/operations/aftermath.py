@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from .. import clients
+from ..clients.base import Client
 from ..errors import DamagedError
 from ..log import INHERITED, LOOSE, ORPHANED, UNBILLED, Change, Head, Key, View, all_entries
 from ..stores.base import Listing
@@ -19,6 +20,8 @@ from .redacting.calls import blank_recalls
 from .scope import Scope
 
 TASK = "erasure"
+
+_MANY_VALUES = 4000
 
 
 class Aftermath(NamedTuple):
@@ -38,8 +41,8 @@ def foresee(scope: Scope, heads: list[Head], left_alone: Container[Key]) -> list
     stored: dict[tuple[str, str], set[str]] = defaultdict(set)
     for project, format_name in {(head.key.project, head.format) for head in heads}:
         if (client := clients.of(format_name)).offloaded_call:
-            with scope.store.read(Key(project, LOOSE)) as view:
-                stored[project, format_name] = set(offloaded.calls_in(view, client).values())
+            theirs = [head for head in heads if (head.key.project, head.format) == (project, format_name)]
+            stored[project, format_name] = _offloaded_calls(scope, client, theirs)
     going, found = {head.key for head in heads}, []
 
     def is_affected(key: Key) -> bool:
@@ -67,6 +70,24 @@ def finish(scope: Scope, foreseen: Iterable[Aftermath]) -> None:
     for child in (child for each in gone for child in each.children):
         with suppress(DamagedError):
             _orphan(scope, child, counted)
+
+
+def _offloaded_calls(scope: Scope, client: Client, heads: list[Head]) -> set[str]:
+    """The calls whose results their project keeps. Where the sessions are less to read, they are asked first."""
+    loose = Key(heads[0].key.project, LOOSE)
+    with scope.store.read(loose) as view:
+        if view is None or view.head.version < _MANY_VALUES + sum(head.version for head in heads):
+            return set(offloaded.calls_in(view, client).values())
+    if not any(_may_have_calls(scope, head) for head in heads):
+        return set()
+    with scope.store.read(loose) as view:
+        return set(offloaded.calls_in(view, client).values())
+
+
+def _may_have_calls(scope: Scope, head: Head) -> bool:
+    with suppress(DamagedError), scope.store.read(head.key) as view:
+        return bool(view and offloaded.call_ids(view))
+    return True
 
 
 def _is_gone(scope: Scope, each: Aftermath) -> bool:

@@ -5,7 +5,6 @@ as messages, is noted once, by the last stored agent or team that is still at wo
 """
 
 import secrets
-import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,7 +29,7 @@ class _Account:
 
 
 _accounts: "WeakKeyDictionary[Any, _Account]" = WeakKeyDictionary()
-_lock = threading.Lock()
+_lock = forks.new_lock()
 
 
 class Meter:
@@ -115,11 +114,3 @@ def _add(tokens: _Tokens, model: str | None, usage: Any) -> None:
     for kind in TOKEN_FIELDS:
         if kind in usage and (number := count(usage, kind)):
             tokens[model, kind] += number
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-forks.reset_in_child(_new_lock)

@@ -202,6 +202,6 @@ def _give_stateful_model_its_history(caller: Any, view: View, saved: agent.Saved
 def _session_messages(records: list[Any]) -> list[SessionMessage]:
     stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
     return [
-        SessionMessage(message, r.slot, message if r.marks and r.is_redaction else None, created, updated)
-        for r, (message, created, updated, *_) in stored
+        SessionMessage(entry[0], r.slot, entry[0] if r.marks and r.is_redaction else None, entry[1], entry[2])
+        for r, entry in stored
     ]

@@ -129,8 +129,8 @@ class AgentSaver:
             return []
         key = self._cursor.key
         with self._writer.memo((key, self._id), Positions) as positions, self._writer.store.read(key) as view:
-            positions.catch_up(view, self._id)
-            own = (position for position in positions.get(identity_of(message), ()) if position < self._cursor.end)
+            identity = identity_of(message)
+            own = (at for at in positions.of(view, self._id, {identity}).get(identity, ()) if at < self._cursor.end)
             return layout.as_placed([record for at in own if view and (record := view.get(self._id, at))])
 
     def _restore(self, view: View, saved: layout.SavedAgent, agent: Any) -> None:

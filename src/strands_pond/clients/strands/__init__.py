@@ -12,6 +12,7 @@ from ..server import ServerLayout
 from ..shared.fields import Json, as_object, objects, text
 from ..shared.rewriting import Rewriter
 from . import agent, interrupts, redaction, rewinding, slots, snapshots
+from .drafts import identity_of
 from .messages import other_usage, to_message
 from .resumer import StrandsResumer
 
@@ -53,6 +54,9 @@ class Strands(Client):
                 message.usage = message.usage or Usage()
                 message.usage.others = others
         return message
+
+    def entry_id(self, record: Record) -> str:
+        return identity_of(as_object(slots.message_in(record)))
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
         stream = _stream(view, before.stream if before else agent_id)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 
-from ...log import EDITED, MAIN, REMOVED, Change, Record, View, codec, value_of
+from ...log import EDITED, MAIN, REMOVED, Change, IndexedView, Record, View, codec, value_of
 from ..shared.fields import Json, obj, objects, text
 from ..shared.ledger import Ledger
 from ..shared.rewriting import Rewriter
@@ -34,12 +35,24 @@ class Positions(defaultdict[str, list[int]]):
         super().__init__(list)
         self._life, self._end = (0, 0), 0
 
-    def catch_up(self, view: View | None, stream: str) -> None:
+    def of(self, view: View | None, stream: str, identities: Collection[str]) -> Mapping[str, list[int]]:
+        """The positions of at least these."""
+        if not isinstance(view, IndexedView):
+            self._catch_up(view, stream)
+            return self
+        found = Positions()
+        found._add(view.entries_with(stream, identities))
+        return found
+
+    def _catch_up(self, view: View | None, stream: str) -> None:
         life = view.head.life if view else (0, 0)
         if life != self._life or (view and view.end(stream) < self._end):
             self.clear()
             self._life, self._end = life, 0
-        for record in view.entries(stream, self._end) if view else ():
+        self._add(view.entries(stream, self._end) if view else [])
+
+    def _add(self, records: list[Record]) -> None:
+        for record in records:
             if not record.is_rewound:
                 self[identity_of(slots.message_in(record))].append(record.position)
             self._end = record.position + 1
@@ -60,7 +73,6 @@ class Draft:
 
     def snapshot(self, runs: list[tuple[str, bytes]], positions: Positions) -> Json:
         """The stored form of a snapshot. Its new messages are added to the stream, and changed ones superseded."""
-        positions.catch_up(self._view, self._agent_id)
         unchanged = defaultdict(list)
         for old in self._old_pieces:
             unchanged[old.digest].append(old.position)
@@ -85,8 +97,9 @@ class Draft:
 
         # Where an identity repeats, as with a retried prompt, the snapshot has the latest of its entries.
         identities = [identity_of(message) for *_, message in unplaced]
+        known = positions.of(self._view, self._agent_id, set(identities))
         free = {
-            identity: [position for position in positions.get(identity, ()) if position not in taken][-times:]
+            identity: [position for position in known.get(identity, ()) if position not in taken][-times:]
             for identity, times in Counter(identities).items()
         }
         for (piece, run, message), identity in zip(unplaced, identities, strict=True):

@@ -106,31 +106,31 @@ class Bucket:
         return in_parallel(self.get, names)
 
     def objects(self, prefix: str, after: str = "", recursive: bool = True) -> list[Stored]:
-        found = []
-        for page in self._pages(prefix, after, recursive):
-            now = _server_time(page)
-            for item in page.get("Contents", ()):
-                age = (now - item["LastModified"]).total_seconds() if now else 0.0
-                found.append(Stored(item["Key"].removeprefix(self._prefix), item["Size"], item.get("ETag", ""), age))
-        return found
+        return [stored for page in self._pages(prefix, after, recursive) for stored in self._stored_in(page)]
+
+    def first_objects(self, prefix: str) -> tuple[list[Stored], bool]:
+        """What one request lists, and whether that is all."""
+        page = next(self._pages(prefix, "", recursive=True))
+        return self._stored_in(page), not page.get("IsTruncated")
 
     def folders(self, prefix: str) -> list[str]:
         pages = self._pages(prefix, "", recursive=False)
         return [item["Prefix"].removeprefix(self._prefix) for page in pages for item in page.get("CommonPrefixes", ())]
 
-    def versions(self, prefix: str) -> list[Version]:
+    def versions(self, prefix: str, after: str = "") -> list[Version]:
         """Every version and delete marker. In a bucket without versioning, that is every object."""
+        request: dict[str, Any] = {"KeyMarker": self._prefix + after} if after else {}
         with self._explained("ListBucketVersions"):
             try:
                 pages = list(
                     self._client.get_paginator("list_object_versions").paginate(
-                        Bucket=self._bucket, Prefix=self._prefix + prefix
+                        Bucket=self._bucket, Prefix=self._prefix + prefix, **request
                     )
                 )
             except ClientError as error:
                 if _status(error) != 501:
                     raise
-                return [Version(item.name, None, item.size, True) for item in self.objects(prefix)]
+                return [Version(item.name, None, item.size, True) for item in self.objects(prefix, after)]
         items: list[Any] = [
             item for page in pages for item in (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
         ]
@@ -190,12 +190,19 @@ class Bucket:
                 return response
         raise denial
 
-    def _pages(self, prefix: str, after: str, recursive: bool) -> list[Any]:
+    def _pages(self, prefix: str, after: str, recursive: bool) -> Iterator[Any]:
         request: dict[str, Any] = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
         request.update({"StartAfter": self._prefix + after} if after else {})
         request.update({} if recursive else {"Delimiter": "/"})
         with self._explained("ListBucket"):
-            return list(self._client.get_paginator("list_objects_v2").paginate(**request))
+            yield from self._client.get_paginator("list_objects_v2").paginate(**request)
+
+    def _stored_in(self, page: Any) -> list[Stored]:
+        now, found = _server_time(page), []
+        for item in page.get("Contents", ()):
+            age = (now - item["LastModified"]).total_seconds() if now else 0.0
+            found.append(Stored(item["Key"].removeprefix(self._prefix), item["Size"], item.get("ETag", ""), age))
+        return found
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

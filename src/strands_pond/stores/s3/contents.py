@@ -40,11 +40,13 @@ class Shelf:
         self.pages: list[Page] = []
         self.loose: dict[Slot, Row] = {}
         """Each supersedes what a page has in its slot."""
+        self.removed_at = 0
         self._slots: list[Any] | None = None
 
     def add(self, section: Section) -> None:
         self.pages += section.pages
         self.loose.update((row.slot, row) for row in section.rows)
+        self.removed_at = max(self.removed_at, section.removed_at, *(r.number for r in section.rows if not r.body))
         self._slots = None
 
     @property
@@ -124,6 +126,14 @@ class Contents:
             return chosen, chosen[-1].slot if reverse else following(chosen[-1].slot)
         return chosen, low if reverse else high
 
+    def rows_tagged(self, place: Place, tags: set[bytes]) -> list[Row]:
+        """The rows that have one of these tags, and those whose tags are not worked out yet."""
+        shelf = self.shelf(place)
+        joined = self.ranges.read(page.tags for page in shelf.pages if page.tags)
+        pages = [page for page in shelf.pages if page.tags and any(tag in joined[page.tags] for tag in tags)]
+        rows = overlaid((row for rows in self.open(pages) for row in rows), shelf.loose.values(), shelf)
+        return [row for row in rows if row.tag in tags or not row.need]
+
     def open(self, pages: Sequence[Page]) -> list[list[Row]]:
         known = {page.extent: self._decoded.get(page.extent) for page in pages}
         for extent, data in self.ranges.read(extent for extent, rows in known.items() if rows is None).items():
@@ -138,7 +148,8 @@ class Contents:
 
     def download(self) -> None:
         """Have every page and body at hand."""
-        self.ranges.read(page.extent for shelf in self.shelves.values() for page in shelf.pages)
+        pages = [page for shelf in self.shelves.values() for page in shelf.pages]
+        self.ranges.read(extent for page in pages for extent in (page.extent, page.tags) if extent)
         self.ranges.read(extents_of(row for place in self.shelves for row in self.rows(place, *all_slots(place))))
 
 

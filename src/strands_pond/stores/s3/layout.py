@@ -18,6 +18,7 @@ from typing import Final, NamedTuple
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh32_digest
 
 from ...errors import DamagedError
 from ...log import Record
@@ -30,6 +31,7 @@ SMALL_COMMIT: Final = 4096
 
 _TRAILER = 8 + len(SIGNATURE)
 _ROW_BYTES = 32
+_TAG_BYTES = 3
 
 Slot = int | bytes
 Holder = int
@@ -64,6 +66,8 @@ class Row(Struct, array_like=True, omit_defaults=True, gc=False):
     """The commit that wrote it."""
     need: int = 0
     """0 until it is worked out."""
+    tag: bytes = b""
+    """That of an entry's id."""
     outline: bytes = b""
     """A shorter body, which serves every need but `need`."""
     is_pinned: bool = False
@@ -89,10 +93,12 @@ class Page(Struct, array_like=True, omit_defaults=True, gc=False):
     last: Slot
     extent: Extent
     number: int
-    """The latest commit that wrote or removed a row between those."""
+    """No later commit wrote a row from `first` to `last`, or removed one."""
     needs: int
     refers_to: dict[Holder, int] = {}
     """The holders of its bodies, each with how many bytes of those may be moved."""
+    tags: Extent | None = None
+    """Its rows' tags, joined. They tell which pages may have an id, at a small part of the cost of reading those."""
 
 
 class Place(NamedTuple):
@@ -107,6 +113,8 @@ class Section(Struct, array_like=True):
     pages: list[Page]
     """They come after all the slots that the place had."""
     rows: list[Row]
+    removed_at: int = 0
+    """In a pack, the latest commit that removed a record of the place."""
 
 
 class _Directory(Struct, array_like=True):
@@ -157,6 +165,10 @@ class Layer(NamedTuple):
 def tail_needed(tail: bytes) -> int | None:
     """How much of an object's end has its directory. None if it has none."""
     return int.from_bytes(tail[-_TRAILER:][:4], "big") + _TRAILER if tail.endswith(SIGNATURE) else None
+
+
+def tag_of(entry_id: str) -> bytes:
+    return xxh32_digest(to_bytes(entry_id))[:_TAG_BYTES] if entry_id else b""
 
 
 def locate(stream: str, slot: int | str) -> tuple[Place, Slot]:

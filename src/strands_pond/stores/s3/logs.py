@@ -47,6 +47,7 @@ _WHOLE_BYTES = 48 * 1024
 _COMMIT_TAIL = 2048
 _PAGE_MEMORY = 400
 _LISTING_TRIES = 8
+_MANY_HANDOVERS = 200
 
 
 class StoredLog(NamedTuple):
@@ -141,7 +142,7 @@ class S3Log(Log):
 
     def salvage(self) -> None:
         """Catch up past commits that are damaged or lost. The log is then fit only to be erased."""
-        items = self._listed("")
+        items = _sizes(self._bucket.objects(self._folder))
         self.number = self._skipped = max(map(last_of, items), default=0)
         # Any of them may have been a handover.
         self.writers = dict.fromkeys([1, *(item for item in items if isinstance(item, int))], "")
@@ -176,11 +177,13 @@ class S3Log(Log):
         is_sweep_due = not thrifty or self._is_heavy or self.number // COMMITS_PER_PACK % 2
         self.patiently(self._pack)
         if is_sweep_due:
-            self.sweep()
+            # With so many blanks to list, it looks no further back than it is likely to find anything.
+            is_crowded = thrifty and len(self.writers) > _MANY_HANDOVERS
+            self.sweep(after=self.number - _MANY_HANDOVERS if is_crowded else 0)
 
-    def sweep(self, unheard: int = 0) -> None:
+    def sweep(self, unheard: int = 0, after: int = 0) -> None:
         """Remove every version of every object that is of no more use, such as this writer's `unheard` commit."""
-        versions = self._bucket.versions(self._folder)
+        versions = self._bucket.versions(self._folder, self._folder + name_of(after) if after else "")
         found = [(version, item) for version in versions if (item := parse(version.name)) is not None]
         packs, packed = self._packs, self._packed
         in_use = {holder for pack in packs for holder in self._layers[pack].holders()}
@@ -265,13 +268,19 @@ class S3Log(Log):
         pages = sum(1 for _ in pages_in(layer.sections))
         self.size += self.contents.loose_bytes - loose_before + len(layer.tail[1]) + pages * _PAGE_MEMORY
 
-    def _listed(self, after: str) -> dict[Item, int]:
-        """The objects, with their sizes."""
-        listed = self._bucket.objects(self._folder, after)
-        return {item: stored.size for stored in listed if (item := parse(stored.name)) is not None}
+    def _listed(self) -> dict[Item, int]:
+        """The packs, and at least the commits that this log lacks."""
+        number = self.number
+        if not number:
+            listed, is_all = self._bucket.first_objects(self._folder)
+            if is_all:
+                return _sizes(listed)
+            # Every handover leaves an object, so a log that many processes wrote has many to pass over.
+            number = max(map(last_of, cover(_sizes(self._bucket.objects(f"{self._folder}pack-")))), default=1)
+        return _sizes(self._bucket.objects(self._folder, self._folder + name_of(number - 1)))
 
     def _try_refresh(self, own: Layer | None) -> bool:
-        sizes = self._listed(self._folder + name_of(self.number - 1) if self.number else "")
+        sizes = self._listed()
         latest = max(map(last_of, sizes), default=0)
         if latest < self.number:
             # The bucket was emptied, or put back to an earlier state.
@@ -316,6 +325,10 @@ class S3Log(Log):
         except PondError:
             return False
         return self.writer_of(number) == self._token
+
+
+def _sizes(listed: list[Stored]) -> dict[Item, int]:
+    return {item: stored.size for stored in listed if (item := parse(stored.name)) is not None}
 
 
 def _read_whole(sizes: dict[Item, int]) -> set[Item]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ... import clients
 from ...log import Record, codec
 from ...model import Message
-from .layout import Need
+from .layout import Need, tag_of
 
 SHORT = 2048
 """What was said in no more bytes than this is not worth a request of its own, or an outline."""
@@ -27,13 +27,14 @@ class _Cut(NamedTuple):
     key: Any
 
 
-def outline(format_name: str, record: Record) -> tuple[Need, bytes]:
-    """What the whole body is needed for, and the body that serves other needs. They may need none."""
+def described(format_name: str, record: Record) -> tuple[Need, bytes, bytes]:
+    """What the whole body is needed for; the body that serves other needs, which may need none; and its tag."""
     try:
-        return _outline(format_name, record)
+        entry_id = clients.of(format_name).entry_id(record) if isinstance(record.slot, int) else ""
+        return *_outline(format_name, record), tag_of(entry_id)
     except Exception:
         # A store keeps any bytes. A body that its client cannot read is downloaded whole, and reported then.
-        return Need.SAID, b""
+        return Need.SAID, b"", b""
 
 
 def _outline(format_name: str, record: Record) -> tuple[Need, bytes]:

@@ -28,11 +28,13 @@ from .layout import (
     extents_of,
     rows_of,
 )
-from .outlines import SHORT, outline
+from .outlines import SHORT, described
 from .ranges import digest_of
 
 PAGE_BYTES = 32 * 1024
 
+_LAST_PAGE, _EARLY_PAGE = PAGE_BYTES // 2, PAGE_BYTES * 2
+"""A restore reads the last entries, so their pages are small. The others are large, so that a directory lists few."""
 _LOOSE_ROW_BYTES = 8 * 1024
 """A commit that adds more rows than this to a place gives them pages, since its directory is always read."""
 _TINY_BODY = 128
@@ -42,8 +44,8 @@ _LARGE_ENTRY = 512 * 1024
 _LARGE_VALUE = 64 * 1024
 _GROWTH = 4
 """A pack takes over the objects that have less than this many times as much in use, so that a log has few."""
-_DOWNLOAD_BYTES = 16 * 1024
-"""The most that is downloaded for that."""
+_DOWNLOAD_BYTES, _DOWNLOAD_PER_PAGE = 32 * 1024, 100
+"""The most that is downloaded for that. It grows with the directory, which each pack that stays has a copy of."""
 
 
 class Made(NamedTuple):
@@ -98,11 +100,14 @@ def make_pack(contents: Contents, frame: Frame, purge: bool) -> Made:
     builder, sections = _Builder(-frame.last, frame.head.format if frame.head else ""), []
     # Values go last, so that they come with the directory.
     for place, placed in sorted(builder.place(rows, few_values=_FEW_VALUES).items(), key=lambda p: not p[0].is_entries):
-        kept = [page for page in contents.shelves[place].pages if page.extent not in opened]
+        shelf = contents.shelves[place]
+        kept = [page for page in shelf.pages if page.extent not in opened]
         new = [page for run in _runs_between(kept, placed) for page in builder.paginate(run)]
-        _date_removals(new, contents.shelves[place])
+        for page in new:
+            # Its rows do not show what was removed from among them, and a cache has to notice that too.
+            page.number = max(page.number, shelf.removed_at)
         if kept or new:
-            sections.append(Section(place, sorted(kept + new, key=lambda page: page.first), []))
+            sections.append(Section(place, sorted(kept + new, key=lambda page: page.first), [], shelf.removed_at))
     return builder.finish(Layer(frame, sections))
 
 
@@ -110,7 +115,7 @@ class _Uses:
     """What a log still has in each of its objects."""
 
     def __init__(self, contents: Contents, pages: list[Page]) -> None:
-        self._contents = contents
+        self._contents, self._page_count = contents, len(pages)
         self._pages: defaultdict[Holder, list[Page]] = defaultdict(list)
         self._loose = [row for shelf in contents.shelves.values() for row in shelf.loose.values()]
         self.movable = +Counter(_movable(self._loose))
@@ -122,7 +127,7 @@ class _Uses:
 
     def worth_moving(self, size: int) -> set[Holder]:
         """Those that a pack of this size takes over. An append must not download old messages, so few that it lacks."""
-        moving, budget = set(), _DOWNLOAD_BYTES
+        moving, budget = set(), max(_DOWNLOAD_BYTES, _DOWNLOAD_PER_PAGE * self._page_count)
         for holder, used in sorted(self.movable.items(), key=lambda item: item[1]):
             is_small = used < max(_GROWTH * size, _LARGE_ENTRY if holder > 0 else 0)
             if is_small and (cost := self._lacking(holder)) <= budget:
@@ -165,7 +170,9 @@ class _Builder:
         return placed
 
     def paginate(self, rows: list[Row]) -> list[Page]:
-        return [self._page(run) for run in _cut(rows)]
+        runs = list(_cut_from_the_end(rows))[::-1]
+        tags = [self._add(joined) if (joined := b"".join(row.tag for row in run)) else None for run in runs]
+        return list(map(self._page, runs, tags))
 
     def finish(self, layer: Layer) -> Made:
         return Made(b"".join([SIGNATURE, *self._pieces.values(), layer.directory()]), layer, self._pieces)
@@ -174,13 +181,13 @@ class _Builder:
         """A copy, since the log keeps its own rows if this object is never stored."""
         if row.need or not row.body or isinstance(row.body, Extent):
             return replace(row)
-        need, shorter = outline(self._format, row.record(place.stream, row.body))
-        return replace(row, need=int(need), outline=shorter)
+        need, outline, tag = described(self._format, row.record(place.stream, row.body))
+        return replace(row, need=int(need), tag=tag, outline=outline)
 
-    def _page(self, rows: list[Row]) -> Page:
+    def _page(self, rows: list[Row], tags: Extent | None) -> Page:
         needs = reduce(or_, (row.need | (int(Need.SAID) if row.outline else 0) for row in rows))
         extent = self._add(encode_page(rows))
-        return Page(rows[0].slot, rows[-1].slot, extent, max(row.number for row in rows), needs, _movable(rows))
+        return Page(rows[0].slot, rows[-1].slot, extent, max(row.number for row in rows), needs, _movable(rows), tags)
 
     def _add(self, data: bytes) -> Extent:
         extent = Extent(self._holder, self._size, len(data), digest_of(data))
@@ -213,26 +220,19 @@ def _touched(shelf: Shelf) -> Iterator[Page]:
     return (page for slot in shelf.loose for page in shelf.pages_between(slot, following(slot)))
 
 
-def _date_removals(new: list[Page], old: Shelf) -> None:
-    """A page's rows do not show what was removed from among them, and a cache has to notice that too."""
-    for page in new:
-        span = (page.first, following(page.last))
-        earlier = [other.number for other in old.pages_between(*span)]
-        page.number = max([page.number, *earlier, *(row.number for row in old.loose_between(*span))])
-
-
 def _runs_between(pages: list[Page], rows: list[Row]) -> Iterator[list[Row]]:
     firsts: list[Any] = [page.first for page in pages]
     return (list(run) for _, run in groupby(rows, lambda row: bisect_right(firsts, row.slot)))
 
 
-def _cut(rows: list[Row]) -> Iterator[list[Row]]:
-    run, size = list[Row](), 0
-    for row in rows:
-        if run and size + row.size > PAGE_BYTES:
-            yield run
+def _cut_from_the_end(rows: list[Row]) -> Iterator[list[Row]]:
+    run, size, total = list[Row](), 0, 0
+    for row in reversed(rows):
+        most = min(max(total - size, _LAST_PAGE), _EARLY_PAGE) if isinstance(row.slot, int) else PAGE_BYTES
+        if run and size + row.size > most:
+            yield run[::-1]
             run, size = [], 0
         run.append(row)
-        size += row.size
+        size, total = size + row.size, total + row.size
     if run:
-        yield run
+        yield run[::-1]

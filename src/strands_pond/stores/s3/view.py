@@ -1,15 +1,16 @@
 """Reading a session whose records are still in the bucket."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from ... import clients
 from ...errors import NotFoundError
-from ...log import Head, Record, Streaming
+from ...log import Head, IndexedView, Record
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from .contents import Contents, all_slots
-from .layout import Extent, Place, Slot, locate
+from .layout import Extent, Place, Slot, locate, tag_of
 
 if TYPE_CHECKING:
     from .logs import S3Log
@@ -22,7 +23,7 @@ _SINGLE_GETS = 4
 """A reader that has asked for more bodies than this, one at a time, is likely to want the next ones too."""
 
 
-class S3View(Streaming):
+class S3View(IndexedView):
     """If compaction deletes what it has yet to read, it reads on from the newer pack.
 
     Its head stays, so a writer that was restored through it still finds that it is behind.
@@ -69,6 +70,11 @@ class S3View(Streaming):
             assert isinstance(edge, int)
             start, stop = (start, edge) if reverse else (edge, stop)
             budget = min(2 * budget, _LARGEST_BATCH)
+
+    def entries_with(self, stream: str, ids: Collection[str]) -> list[Record]:
+        place, tags = _entries_of(stream), set(map(tag_of, ids))
+        found = self._read(lambda contents: contents.records(place, contents.rows_tagged(place, tags))) if ids else []
+        return [record for record in found if clients.of(self.head.format).entry_id(record) in ids]
 
     def _get(self, place: Place, slot: Slot, contents: Contents) -> Record | None:
         if (row := contents.row(place, slot)) is None:

@@ -1,0 +1,304 @@
+"""What a call on S3 downloads follows what it returns, and reading by range changes no answer."""
+
+import os
+import random
+import uuid
+from asyncio import run
+
+import pytest
+from strands.types.session import SessionMessage
+
+from strands_pond import DamagedError, Pond, PondRepository, PondSessionManager, PondStorage
+from strands_pond.claude import PondSessionStore
+from strands_pond.clients.strands import slots
+from strands_pond.clients.strands.agent import new_info
+from strands_pond.log import MAIN, REDACTED, REMOVED, Change, Key, Record, all_records, backwards, codec, forwards
+from strands_pond.stores.s3 import logs, packing
+
+from ..support.agents import agent_on, chat, repository_manager, said, snapshot_manager, texts
+from ..support.bulk import store_lines
+from ..support.stores import BucketStore, bytes_under
+from ..support.wires import S3Wire
+from .test_s3 import append
+
+LITTLE = 150_000
+"""Each session here has 3 MB or more."""
+ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
+
+
+class Host:
+    """A process that has read nothing yet. It counts the bytes of every answer."""
+
+    def __init__(self, store, **options):
+        self.wire, self._sizes = S3Wire(), []
+        self.wire.client.meta.events.register("after-call.s3", self._count)
+        self.pond = store.open(s3_client=self.wire.client, **options)
+
+    @property
+    def downloaded(self):
+        return sum(self._sizes)
+
+    def _count(self, http_response, parsed, **_):
+        self._sizes.append(parsed["ContentLength"] if "Body" in parsed else len(http_response.content))
+
+
+def noise(size):
+    return os.urandom(size // 2).hex()
+
+
+def result(number, *content):
+    block = {"toolResult": {"toolUseId": f"call{number}", "status": "success", "content": list(content)}}
+    return {"role": "user", "content": [block]}
+
+
+def image(size=300_000):
+    return {"image": {"format": "png", "source": {"bytes": os.urandom(size)}}}
+
+
+def with_text(block):
+    return {"role": "user", "content": [{"text": "Look at this heron"}, block]}
+
+
+def document():
+    return {"document": {"format": "pdf", "name": "d", "source": {"bytes": os.urandom(300_000)}}}
+
+
+BULK = {
+    "images": lambda n: with_text(image(600_000)),
+    "documents": lambda n: with_text(document()),
+    "results": lambda n: result(n, {"text": "kingfisher " + noise(300_000)}),
+    "tables": lambda n: result(n, {"json": [{"row": noise(20)} for _ in range(10_000)]}),
+}
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize("bulk", BULK)
+def test_bulk_that_is_not_returned_is_not_downloaded(minio_store, bulk, at_once):
+    writer, lines = minio_store.open(), [BULK[bulk](number) for number in range(10)] + ["An otter", "ok"]
+    store_lines(writer, {"chat": lines}) if at_once else append(writer, *lines)
+
+    # Before the first pack, and then after it.
+    for _ in range(2):
+        host = Host(minio_store)
+        assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
+        assert texts(host.pond.search("otter"))[0] == "An otter"
+        append(host.pond, *["An otter", "ok"] * 7)
+        assert host.downloaded < LITTLE
+
+    local = minio_store.folder / "copy.db"
+    minio_store.open().copy_to(local)
+    with Pond(local) as copy:
+        for ask in (
+            lambda pond: [(hit.message_id, hit.text, hit.score) for hit in pond.search("heron otter", limit=50)],
+            lambda pond: [(hit.message_id, hit.text) for hit in pond.search("kingfisher", tools=True)],
+            lambda pond: pond.sql("SELECT id, type, variant_data FROM parts ORDER BY id"),
+        ):
+            assert ask(host.pond) == ask(copy)
+    assert stored_messages(minio_store)[:10] == lines[:10]
+
+
+def stored_messages(store):
+    return [message.message for message in PondRepository(store.open()).list_messages("chat", "default")]
+
+
+def test_tool_searches_and_sql_download_no_files(minio_store):
+    append(minio_store.open(), with_text(image(2_000_000)), result(1, {"text": "kingfisher"}, image(2_000_000)))
+    host = Host(minio_store)
+
+    assert texts(host.pond.search("kingfisher", tools=True)) == ["kingfisher"]
+    assert host.pond.sql("SELECT type FROM parts") == [{"type": kind} for kind in ("text", "file", "tool_result")]
+    assert host.downloaded < LITTLE
+
+
+@pytest.mark.parametrize("manager", [PondSessionManager, repository_manager, snapshot_manager])
+def test_a_restore_and_a_turn_read_only_the_window(minio_store, manager):
+    agent = agent_on(manager("chat", minio_store.open()))
+    for _ in range(4):
+        agent([{"text": "Look"}, image(800_000)])
+    for number in range(21):
+        agent(f"Turn {number}")
+
+    host = Host(minio_store)
+    restored = agent_on(manager("chat", host.pond))
+    assert restored.messages == agent.messages and len(host.wire.requests) <= 20
+    for number in range(7):
+        restored(f"Later {number}")
+    assert host.downloaded < LITTLE
+
+
+def test_very_many_small_messages(minio_store, tmp_path):
+    store_lines(minio_store.open(), {"chat": [f"{number} {noise(400)}" for number in range(8000)]})
+    assert minio_store.open(cache_dir=tmp_path).search("4321")
+
+    for turn in range(2):
+        host = Host(minio_store, cache_dir=tmp_path)
+        assert host.pond.history("chat", limit=2, before="default:4000")[0].text.startswith("3998 ")
+        for position in range(8000 + 14 * turn, 8014 + 14 * turn):
+            PondRepository(host.pond).create_message("chat", "default", SessionMessage(said("user", "otter"), position))
+        assert len(host.pond.search("otter", limit=50)) == 14 * (turn + 1) and host.pond.search("4321")
+        assert host.downloaded < 2 * LITTLE
+
+
+def test_claude_appends_read_no_old_entry_and_still_drop_repeats(minio_store):
+    def entry(text):
+        return {"type": "user", "uuid": str(uuid.uuid4()), "message": {"content": text}}
+
+    key, old = {"project_key": "p", "session_id": "chat"}, [entry(noise(1000)) for _ in range(3000)]
+    run(PondSessionStore(minio_store.open()).append(key, old))
+    host, new = Host(minio_store), [entry("otter") for _ in range(14)]
+
+    for item in new:
+        run(PondSessionStore(host.pond).append(key, [item]))
+    assert host.downloaded < LITTLE
+    run(PondSessionStore(host.pond).append(key, [old[1500], new[0], new[-1]]))
+    assert run(PondSessionStore(minio_store.open()).load(key)) == old + new
+
+
+def test_one_loose_value_costs_the_same_among_many(minio_store):
+    pond = minio_store.open()
+    values = {f"offloader/{number}": os.urandom(200_000) for number in range(15)} | {"note": b"swordfish"}
+    for name, data in values.items():
+        run(PondStorage(pond).write(name, data))
+    chat(pond, "chat", "Hello", "ok")
+
+    host = Host(minio_store)
+    assert run(PondStorage(host.pond).read("note")) == b"swordfish"
+    assert len(host.pond.erase("chat").sessions) == 1
+    for name in ("note", "offloader/3"):
+        run(PondStorage(host.pond).delete(name))
+    assert host.downloaded < LITTLE + 200_000
+
+    raw, storage = minio_store.raw(), PondStorage(minio_store.open())
+    assert not any(gone in raw for gone in (values.pop("note"), values.pop("offloader/3")[:20], b"offloader/3"))
+    assert {name: run(storage.read(name)) for name in run(storage.list())} == values
+
+
+def test_a_log_with_many_handovers_is_not_listed_whole(minio_store, monkeypatch):
+    monkeypatch.setattr(logs, "_MANY_HANDOVERS", 30)
+    hosts = [minio_store.open(), minio_store.open()]
+    for number in range(66):
+        append(hosts[number % 2], str(number))
+    host = Host(minio_store)
+    host.wire.client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=10)
+    )
+
+    assert texts(host.pond.project("default").history("chat")) == list(map(str, range(66)))
+    assert [name for name, _ in host.wire.requests].count("ListObjectsV2") == 3
+    assert sum(bool(version["Size"]) for version in minio_store.versions() if "/logs/" in version["Key"]) <= 3
+
+
+@pytest.mark.parametrize("versioned", [True, False])
+def test_removal_reaches_bodies_that_stayed_in_their_commits(minio_store, tmp_path, versioned):
+    store = BucketStore(tmp_path, versioned)
+    pond, kept = store.open(), with_text(image(600_000))
+    large = [said("user", "swordfish " + noise(600_000)), result(1, {"text": "marlin " + noise(600_000)})]
+    append(pond, "Hello", kept, *large, *["ok"] * 12)
+    assert pond.search("swordfish") and pond.search("marlin", tools=True)
+
+    pond.redact("chat", "default:2"), pond.scrub("marlin")
+    assert not any(word in store.raw() + bytes_under(store.folder) for word in (b"swordfish", b"marlin"))
+    assert stored_messages(store)[1] == kept
+
+    store.open().erase("chat")
+    assert len(store.raw()) < 3000
+
+
+def test_a_reader_carries_on_when_compaction_moves_what_it_has_yet_to_read(minio_store):
+    writer = minio_store.open()
+    lines = [noise(100_000) for _ in range(3)]
+    append(writer, *lines)
+
+    with minio_store.open()._scope.store.read(Key("default", "chat")) as view:
+        append(writer, *["ok"] * 12)
+        assert not any(version["Key"].endswith("commit-000000000002") for version in minio_store.versions())
+        assert texts(map(slots.message_in, view.entries("default", stop=3))) == lines
+
+
+@pytest.mark.parametrize("harm", ["garble", "delete"])
+def test_a_damaged_body_is_reported_when_it_is_wanted(minio_store, harm):
+    append(minio_store.open(), "one", "two " + noise(600_000), *["ok"] * 13)
+    [name] = [version["Key"] for version in minio_store.versions() if version["Key"].endswith("commit-000000000002")]
+    where = {"Bucket": minio_store.bucket, "Key": name}
+    body = minio_store.client.get_object(**where)["Body"].read().replace(b"two", b"tw0")
+    minio_store.client.delete_object(**where) if harm == "delete" else minio_store.client.put_object(**where, Body=body)
+
+    assert len(minio_store.open().history("chat", limit=2)) == 2
+    with pytest.raises(DamagedError, match="commit-000000000002"):
+        minio_store.open().history("chat")
+    assert len(minio_store.open().status(check=True).problems) == 1
+    minio_store.open().erase("chat")
+    assert b"tw0" not in minio_store.raw()
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_random_writes_by_many_hosts_read_as_they_do_in_a_file(minio_store, sqlite_store, monkeypatch, seed):
+    """Pages are tiny here, and one host often writes while another is between a pack and its sweep."""
+    for name, size in {"PAGE_BYTES": 400, "_LAST_PAGE": 200, "_EARLY_PAGE": 800, "_LOOSE_ROW_BYTES": 300}.items():
+        monkeypatch.setattr(packing, name, size)
+    for name, size in {"_LARGE_ENTRY": 9000, "_LARGE_VALUE": 9000, "_DOWNLOAD_BYTES": 0, "_FEW_VALUES": 0}.items():
+        monkeypatch.setattr(packing, name, size)
+    for name, size in {"COMMITS_PER_PACK": 3, "PAGE_BYTES": 300, "_COMMIT_TAIL": 100, "_WHOLE_BYTES": 0}.items():
+        monkeypatch.setattr(logs, name, size)
+    rng, key, file = random.Random(seed), Key("default", "chat"), sqlite_store.open(fsync=False)
+    hosts, busy, purged = [Host(minio_store) for _ in range(3)], [], []
+    searcher, observer = minio_store.open(), minio_store.open()
+
+    def record(stream, slot, marks=0):
+        words = f"{rng.choice(['heron', 'otter'])} {rng.randbytes(rng.choice([8, 100, 1500, 6000])).hex()}"
+        if isinstance(slot, str):
+            return Record(stream, slot, codec.encode(words.encode()))
+        return slots.entry(stream, slot, rng.choice([said("user", words), result(slot, {"text": words})]), marks=marks)
+
+    def write(host):
+        with file._scope.store.read(key) as view:
+            stream, old = rng.choice("ab"), all_records(view) if view else []
+            end = view.end(stream) if view else 0
+        victim, purge = rng.choice(old) if old else None, False
+        match rng.choices(["add", "value", "remove", "redact"], [5, 3, bool(old), bool(old)])[0]:
+            case "add":
+                records = [record(stream, end + n) for n in range(rng.choice([1, 1, 1, 8]))]
+            case "value":
+                records = [record(MAIN, f"storage/{rng.randrange(30)}") for _ in range(rng.choice([1, 1, 8]))]
+            case "remove":
+                records = [Record(victim.stream, victim.slot, REMOVED)]
+            case "redact":
+                records, purge = [record(victim.stream, victim.slot, REDACTED)], True
+                purged.append(victim.body[victim.body.index(b" ") :][:16])
+        change = Change(records, None if old else new_info(), at=1, purge=purge, epoch=1)
+        busy.append(host)
+        file._scope.store.write(key, lambda _: change)
+        host.pond._scope.store.write(key, lambda _: change)
+        busy.pop()
+
+    def cut_in(operation, request):
+        is_compacting = "/pack-" in request.url or (operation == "ListObjectVersions" and "logs" in request.url)
+        if is_compacting and operation != "GetObject" and len(busy) == 1 and has_committed() and rng.random() < 0.3:
+            other = rng.choice([host for host in hosts if host not in busy])
+            for _ in range(rng.choice([1, 3])):
+                write(other)
+
+    def has_committed():
+        with observer._scope.store.read(key) as there, file._scope.store.read(key) as here:
+            return there.head.version == here.head.version
+
+    def contents(pond):
+        with pond._scope.store.read(key) as view:
+            return all_records(view), list(forwards(view)), list(backwards(view)), view.streams(), view.end("a")
+
+    def found(pond, **options):
+        return sorted((hit.message_id, hit.text) for hit in pond.search("heron", limit=1000, **options))
+
+    for host in hosts:
+        host.wire.fault = cut_in
+    current = hosts[0]
+    for step in range(50):
+        write(current := rng.choice([current, current, *hosts]))
+        if step % 5 == 4:
+            assert contents(minio_store.open()) == contents(rng.choice(hosts).pond) == contents(file)
+            searcher._scope.store.versions(None)
+            assert found(searcher, tools=step > 25) == found(file, tools=step > 25)
+    here, there = ({item.key: item.data for item in run(PondStorage(p).search("otter"))} for p in (file, searcher))
+    assert here and here == there
+    raw = minio_store.raw()
+    assert purged and not any(text in raw for text in purged)
