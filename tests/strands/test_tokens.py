@@ -28,7 +28,8 @@ def overflow(_):
 def responses(pond):
     """By session and model. A scripted response has 5 output tokens."""
     rows = pond.sql(
-        "SELECT session_id, model, sum(output_tokens) / 5 AS n FROM messages GROUP BY 1, 2 HAVING sum(output_tokens) > 0"
+        "SELECT session_id, model, sum(output_tokens) / 5 AS n FROM messages "
+        "GROUP BY 1, 2 HAVING sum(output_tokens) > 0"
     )
     return {(row["session_id"], row["model"]): row["n"] for row in rows}
 

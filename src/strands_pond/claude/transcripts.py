@@ -16,7 +16,7 @@ from ..clients.shared.fields import text
 from ..clients.shared.lines import Line
 from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
-from ..log import MAIN, REMOVED, Change, Head, IndexedView, Info, Key, Record, View, annotations, clock, codec
+from ..log import MAIN, REMOVED, Change, Head, Indexed, Info, Key, Record, View, annotations, clock, codec
 from ..log.limits import check_id
 from ..operations import erasing
 from ..operations.writer import claiming
@@ -98,7 +98,7 @@ class Transcripts(Adapter):
                 if view and view.head.format != SOURCE:
                     raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
                 # Where reading is costly, lines that are all new need no tally of what came before them.
-                is_new = isinstance(view, IndexedView) and not whole and not view.entries_with(stream, ids)
+                is_new = isinstance(view, Indexed) and not whole and not view.entries_with(stream, ids)
                 own = Tally(stream, "uuid", start=view.end(stream)) if view and is_new else tally
                 missing = own.missing(view, lines, Counter() if whole else None) if view or may_create else []
                 return _change(view, key, missing) if missing else None

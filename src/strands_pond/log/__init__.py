@@ -5,7 +5,8 @@ from .heads import Copied, FirstPrompt, Head, Info
 from .keys import LOOSE, Key, Kind, Tombstone, bans, new_epoch, rules_out
 from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, REWOUND, UNBILLED, Record
 from .views import (
-    IndexedView,
+    Indexed,
+    Streaming,
     View,
     all_entries,
     all_records,
@@ -35,12 +36,13 @@ __all__ = [
     "Copied",
     "FirstPrompt",
     "Head",
-    "IndexedView",
+    "Indexed",
     "Info",
     "Key",
     "Kind",
     "Plan",
     "Record",
+    "Streaming",
     "Tombstone",
     "View",
     "all_entries",

@@ -38,12 +38,16 @@ class View(Protocol):
     def get(self, stream: str, slot: int | str) -> Record | None: ...
 
 
-class IndexedView(ABC):
-    """A view for which reading an entry is costly, and which knows the size and the id of each without doing so."""
+class Streaming(ABC):
+    """A view that knows its entries' sizes, and so can tell better than its reader how many to read at once."""
 
     @abstractmethod
     def stream(self, stream: str, start: int, stop: int, reverse: bool) -> Iterator[Record]:
         """The entries from `start` up to `stop`. It reads little more than is taken."""
+
+
+class Indexed(ABC):
+    """A view that can find entries by their ids, without reading the others."""
 
     @abstractmethod
     def entries_with(self, stream: str, ids: Collection[str]) -> list[Record]:
@@ -90,7 +94,7 @@ def _place_of(view: View, stream: str, record: Record) -> int:
 
 
 def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
-    if isinstance(view, IndexedView):
+    if isinstance(view, Streaming):
         yield from view.stream(stream, 0, stop, reverse=True)
         return
     span = 1
@@ -103,7 +107,7 @@ def stream_backwards(view: View, stream: str, stop: int) -> Iterator[Record]:
 
 def stream_forwards(view: View, stream: str, start: int = 0) -> Iterator[Record]:
     span, end = 1, view.end(stream)
-    if isinstance(view, IndexedView):
+    if isinstance(view, Streaming):
         yield from view.stream(stream, start, end, reverse=False)
         return
     while start < end:

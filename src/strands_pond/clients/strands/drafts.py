@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
-from ...log import EDITED, MAIN, REMOVED, Change, IndexedView, Record, View, codec, value_of
+from ...log import EDITED, MAIN, REMOVED, Change, Indexed, Record, View, codec, value_of
 from ..shared.fields import Json, obj, objects, text
 from ..shared.ledger import Ledger
 from ..shared.rewriting import Rewriter
@@ -37,7 +37,7 @@ class Positions(defaultdict[str, list[int]]):
 
     def of(self, view: View | None, stream: str, identities: Collection[str]) -> Mapping[str, list[int]]:
         """The positions of at least these."""
-        if not isinstance(view, IndexedView):
+        if not isinstance(view, Indexed):
             self._catch_up(view, stream)
             return self
         found = Positions()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ... import clients
 from ...errors import NotFoundError
-from ...log import Head, IndexedView, Record
+from ...log import Head, Indexed, Record, Streaming
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from .contents import Contents, all_slots
@@ -23,7 +23,7 @@ _SINGLE_GETS = 4
 """A reader that has asked for more bodies than this, one at a time, is likely to want the next ones too."""
 
 
-class S3View(IndexedView):
+class S3View(Indexed, Streaming):
     """If compaction deletes what it has yet to read, it reads on from the newer pack.
 
     Its head stays, so a writer that was restored through it still finds that it is behind.
