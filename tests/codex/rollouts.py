@@ -100,5 +100,5 @@ def carried(pond, session_id, **options):
 
 
 def output_tokens(pond):
-    rows = pond.sql("SELECT model, sum(output_tokens) AS n FROM messages WHERE output_tokens GROUP BY 1")
+    rows = pond.sql("SELECT model, sum(output_tokens) AS n FROM messages WHERE output_tokens > 0 GROUP BY 1")
     return {row["model"]: row["n"] for row in rows}

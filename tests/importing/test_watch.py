@@ -1,5 +1,6 @@
 """Importing as files change, and reading only what was added."""
 
+import errno
 import json
 import shutil
 import signal
@@ -13,10 +14,13 @@ from strands_pond import InvalidInputError, UnavailableError
 from strands_pond.claude import PondSessionStore
 from strands_pond.clients.shared import bookmarks
 from strands_pond.log import codec
+from strands_pond.operations.importing import changes
 from strands_pond.operations.writer import Writer
 
 from ..claude.transcripts import PROJECT, Transcript
 from ..codex.rollouts import Rollout, turn
+from ..gemini import samples as gemini
+from ..pi import samples as pi
 from . import opencode_databases as databases
 from .samples import jsonl, said_in
 from .watching import eventually, watching
@@ -66,7 +70,9 @@ def test_it_follows_every_client_into_folders_that_come_later(pond, home):
         rollout = Rollout(home / ".codex", 0, turn("egrets", "noted"))
         export = databases.child_of(databases.sample_export())
         database = databases.create(home / ".local/share/opencode/opencode.db", export)
-        for word in ("herons", "egrets", "Subtask"):
+        pi.Session(home / ".pi/agent/sessions/--work--").turn("rails", "noted")
+        gemini.Session(home / ".gemini/tmp/work/chats").turn("coots", "noted")
+        for word in ("herons", "egrets", "Subtask", "rails", "coots"):
             await_hit(pond, word)
 
         session.subagent("a1").turn("storks").write(home / ".claude")
@@ -96,6 +102,37 @@ def test_a_turn_is_imported_without_parsing_the_earlier_ones(pond, tmp_path, par
     add_turn(path, session, "egrets")
     assert reports[1].records == 3 and not any(b"question50" in text for text in parsed)
     assert pond.import_path(path).records == 3 and loaded(pond, session.id) == session.entries
+
+
+@pytest.mark.parametrize("client", [pi, gemini])
+def test_so_is_one_of_the_other_clients(pond, tmp_path, parsed, client):
+    session = client.Session(tmp_path / "sessions")
+    for number in range(100):
+        session.turn(f"question{number}", "noted")
+    pond.import_path(session.path)
+    session.turn("herons", "noted")
+    parsed.clear()
+    assert pond.import_path(session.path).records == 2 and not any(b"question50" in text for text in parsed)
+
+
+def test_an_import_that_another_overtakes_reads_on_from_there(pond, tmp_path, monkeypatch):
+    session = gemini.Session(tmp_path / "sessions")
+    steps = session.command({"command": "ls"}, "herons")
+    next(steps)
+    pond.import_path(session.path)
+    next(steps)
+    up_to = bookmarks.Prefix.up_to
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(bookmarks.Prefix, "up_to", up_to)
+        pond.import_path(session.path)
+        list(steps)
+        return up_to(*arguments)
+
+    monkeypatch.setattr(bookmarks.Prefix, "up_to", overtaken)
+    assert pond.import_path(session.path).records == 3 and pond.search("herons", tools=True)
+    [path] = pond.resume(gemini.FIRST, "gemini", tmp_path, folder=tmp_path / "elsewhere").paths[:1]
+    assert len(path.read_bytes().splitlines()) == len(session.lines)
 
 
 def test_a_half_written_line_waits_and_a_bad_one_is_reported_once(pond, tmp_path, parsed):
@@ -180,6 +217,40 @@ def test_it_outlasts_an_outage_of_the_store(pond, tmp_path, monkeypatch):
             eventually(lambda: len(reports) > 1)
         await_hit(pond, "herons")
     assert reports[1].problems == ["The disk is full. Trying again."]
+
+
+def test_it_does_not_write_to_a_store_that_was_deleted(pond, sqlite_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("strands_pond.operations.importing.watching._RETRY_SECONDS", [0])
+    path = (session := Transcript().turn("start")).write(tmp_path)
+    next(reports := iter(pond.watch(path)))
+    shutil.rmtree(sqlite_store.folder)
+    add_turn(path, session, "herons")
+    with pytest.raises(UnavailableError, match="was deleted"):
+        list(reports)
+
+
+def test_it_polls_if_the_system_has_no_watches_left(pond, tmp_path, monkeypatch, caplog):
+    class Exhausted(changes.Observer):
+        def schedule(self, *_, **__):
+            raise OSError(errno.ENOSPC, "inotify watch limit reached")
+
+    monkeypatch.setattr(changes, "Observer", Exhausted)
+    path = (session := Transcript().turn("start")).write(tmp_path)
+    with watching(pond, tmp_path / "projects"):
+        add_turn(path, session, "herons")
+        await_hit(pond, "herons")
+    assert "Looking every second" in caplog.text
+
+
+def test_a_folder_that_is_linked_or_moved_in_is_followed(pond, tmp_path):
+    (real := tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(real)
+    path = (session := Transcript().turn("herons")).write(tmp_path)
+    with watching(pond, tmp_path / "link"):
+        moved = path.parent.rename(real / PROJECT) / path.name
+        await_hit(pond, "herons")
+        add_turn(moved, session, "egrets")
+        await_hit(pond, "egrets")
 
 
 def opencode_message(export, number, text):

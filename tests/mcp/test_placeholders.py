@@ -11,6 +11,7 @@ from strands_pond.claude import PondSessionStore
 
 from ..claude.transcripts import CWD, PROJECT, Transcript
 from ..codex.rollouts import Rollout, event, item, turn
+from ..gemini import samples as gemini
 from ..importing.samples import contents
 from ..support.agents import agent_on
 
@@ -86,6 +87,14 @@ def test_what_the_user_pasted_and_signed_reasoning_stay(pond, tmp_path):
     session = Transcript().turn(f"Is this right?\n{ANSWER}", [thought])
     pond.import_path(session.write(tmp_path))
     assert [message.parts[0].text for message in pond.history(session.id)] == [f"Is this right?\n{ANSWER}", ANSWER]
+
+
+def test_what_the_user_pasted_outlasts_the_clients_later_copies_of_it(pond, tmp_path):
+    session = gemini.Session(tmp_path / "chats")
+    session.turn(ANSWER, "I see")
+    session.load()
+    pond.import_path(session.path)
+    assert pond.history(gemini.FIRST)[0].text == ANSWER
 
 
 def test_an_import_doubles_nothing_that_the_sdk_stored(pond, tmp_path):

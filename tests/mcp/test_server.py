@@ -1,5 +1,6 @@
 """The command, over stdio."""
 
+import shutil
 import signal
 import sys
 
@@ -27,6 +28,8 @@ def test_it_serves_four_read_only_tools_before_there_is_a_store(serve, tmp_path)
     assert "Where do herons nest?" in server.call("search", query="heron")
     assert "The arguments are query, limit" in server.call("search", fails=True, words="heron")
     assert "The tools are" in server.call("erase", fails=True)
+    shutil.rmtree(url.parent)
+    assert "no sessions yet" in server.call("search", query="heron")
     assert server.end() == (0, "")
 
 

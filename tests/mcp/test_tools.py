@@ -18,7 +18,7 @@ from ..support.agents import agent_on
 def ask(pond):
     def ask(tool, **arguments):
         answer = sealed(TOOLS[tool].parse(arguments).answer(pond))
-        assert len(json.dumps(answer, ensure_ascii=False).encode()) <= 16_000 and answer.count("\n") < 2000
+        assert len(json.dumps(answer, ensure_ascii=False).encode()) <= 11_700 and answer.count("\n") < 2000
         return answer
 
     return ask

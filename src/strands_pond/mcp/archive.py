@@ -1,6 +1,7 @@
 """The store that the server answers from. It may not exist yet, or be out of reach for a while."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 
@@ -19,6 +20,7 @@ class Archive:
     def __init__(self, url: str | None, confine: Callable[[Pond], Pond], imports: bool) -> None:
         self._url, self._confine, self._imports = url, confine, imports
         self._pond: Pond | None = None
+        self._inode: int | None = None
         self._lock = threading.Lock()
         self._imported, self._closed = threading.Event(), threading.Event()
         self._has_waited = False
@@ -49,7 +51,10 @@ class Archive:
 
     def _whole(self) -> Pond:
         with self._lock:
-            self._pond = self._pond or Pond(self._url, create=self._imports)
+            # A file that was deleted, or put back from a copy, would go on answering as it was.
+            if self._pond is None or _inode(self._pond) != self._inode:
+                self._pond = Pond(self._url, create=self._imports)
+                self._inode = _inode(self._pond)
             return self._pond
 
     def _keep_current(self) -> None:
@@ -74,3 +79,7 @@ class Archive:
             self._imported.set()
             for problem in report.problems:
                 logger.warning("%s", problem)
+
+
+def _inode(pond: Pond) -> int | None:
+    return os.stat(pond.url).st_ino if os.path.isfile(pond.url) else None

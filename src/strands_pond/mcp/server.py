@@ -16,7 +16,7 @@ from ..answers import sealed
 from ..errors import InvalidInputError, NotFoundError, PondError
 from ..pond import Pond
 from .archive import Archive
-from .text import clipped
+from .text import LIMIT, clipped
 from .tools import TOOLS, Tool
 
 _INSTRUCTIONS = (
@@ -29,6 +29,7 @@ _EMPTY = (
 )
 _BEHIND = "The first import is still running, so some sessions are missing. Ask again in a moment."
 _LONGEST_ERROR = 2000
+_SEAL_SIZE = 300
 
 
 def serve(url: str | None, confine: Callable[[Pond], Pond], imports: bool) -> None:
@@ -85,7 +86,8 @@ def _answer(archive: Archive, name: str, arguments: dict[str, Any]) -> str:
         pond = archive.pond()
     except NotFoundError:
         return _EMPTY
-    return sealed(call.answer(pond) + ("" if is_current else f"\n{_BEHIND}"))
+    # The tools leave room for ids of any usual length. This holds for the others.
+    return sealed(clipped(call.answer(pond), LIMIT - _SEAL_SIZE) + ("" if is_current else f"\n{_BEHIND}"))
 
 
 def _result(text: str, is_error: bool) -> types.CallToolResult:

@@ -9,8 +9,8 @@ from itertools import accumulate
 
 from ..model import Message, Part, portable, well_formed
 
-LIMIT = 16_000
-"""No answer's `size` is over this. The smallest of the clients' limits is about 20,000 bytes."""
+LIMIT = 12_000
+"""No answer's `size` is over this. It is the smallest of the limits: that of Codex, with some models."""
 ROOM = LIMIT - 2000
 """What is left for the content, after the seal, a heading and the way to read on."""
 

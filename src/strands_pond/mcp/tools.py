@@ -25,6 +25,7 @@ _SAID_SIZE, _TOOL_SIZE, _CENTRE_SIZE = 3000, 500, 6000
 """How much a page shows of a message, of one with only tool traffic, and of the one that was asked for."""
 _CELL_SIZE = 1000
 _SQL_SECONDS = 20
+_DIALECTS = {"postgresql": "PostgreSQL", "http": "DataFusion", "https": "DataFusion"}
 
 _Tool = TypeVar("_Tool", bound="Tool")
 
@@ -214,22 +215,27 @@ class Sessions(Tool):
 
 
 class Sql(Tool):
-    """Run one read-only SQLite SELECT on the archive, to count or to filter exactly. The views:
+    """Run one read-only SELECT on the archive, to count or to filter exactly. The views:
 
     sessions(session_id, project, source_agent, title, cwd, parent_session_id, metadata, created_at, updated_at)
     messages(session_id, message_id, project, source_agent, role, timestamp, search_text, model, input_tokens, \
 output_tokens, cache_read_tokens, cache_write_tokens)
     parts(session_id, message_id, project, ordinal, type, tool_name, call_id, is_failure, variant_data)
 
-    Times are ISO text in UTC. search_text is what was said. A part's type is text, reasoning, file, tool_call or \
-tool_result, and variant_data is JSON with its text, params or result. Rows come back tab-separated.
+    The dialect is SQLite's, unless an error names another. Times are in UTC. search_text is what was said. A part's \
+type is text, reasoning, file, tool_call or tool_result, and variant_data is JSON with its text, params or result. \
+Rows come back tab-separated.
     """
 
     query: Annotated[str, Meta(description="The SELECT.")]
     offset: Offset = 0
 
     def answer(self, pond: Pond) -> str:
-        rows = pond.sql(self.query, timeout=_SQL_SECONDS)
+        try:
+            rows = pond.sql(self.query, timeout=_SQL_SECONDS)
+        except InvalidInputError as error:
+            dialect = _DIALECTS.get(pond.url.partition("://")[0], "SQLite")
+            raise InvalidInputError(f"{error} The dialect is {dialect}'s.") from None
         if not (page := rows[self.offset : self.offset + ROOM // 10]):
             return "No rows."
         room = max(ROOM // (2 * len(page) * len(page[0])), min(_CELL_SIZE, ROOM // (2 * len(page[0]))), 10)

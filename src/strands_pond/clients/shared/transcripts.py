@@ -50,12 +50,15 @@ class LineFile:
     def __init__(self, path: Path, stamp: Stamp) -> None:
         self.path = path
         self.stamp = stamp
+        self.reopen()
+
+    def reopen(self) -> None:
         self.problems: list[str] = []
-        self._cursor = Cursor()
-        rest = read_lines(path, self.problems, self._cursor)
+        self.skipped, self._cursor = None, Cursor()
+        rest = read_lines(self.path, self.problems, self._cursor)
         self.opening = list(islice(rest, _OPENING_LINES))
         self.lines: Iterator[Line] = chain(self.opening, rest)
-        self._own_lines = None if path.suffix == ".zst" else self.lines
+        self._own_lines = None if self.path.suffix == ".zst" else self.lines
 
     def first_run(self) -> list[Json]:
         """As many entries as one write takes. They are still to come in `lines`."""
@@ -119,47 +122,85 @@ def import_lines(
     """
     if job.passes_over(info.source, key):
         return
-    file.skip_imported(job, key, stream, id_field)
-    if skipped := file.skipped:
-        tally = Tally(stream, id_field, skipped.bookmark.position, skipped.ids)
-    tally, earlier = Tally(stream, id_field) if tally is None else tally, Counter[bytes]()
+    while True:
+        file.skip_imported(job, key, stream, id_field)
+        adding = _Adding(file, stream, info, read, finish, id_field, tally)
+        adding.queue(job, key)
+        if file.skipped:
+            job.flush()
+        if not adding.was_overtaken:
+            break
+        file.reopen()
+    job.problems += file.problems
 
-    def plan(run: list[Line], end: _End, view: View | None) -> Change | None:
-        if skipped and (view is None or view.head.epoch != skipped.epoch):
-            return None
+
+class _Adding:
+    """One reading of a file, and the writes that come of it."""
+
+    def __init__(
+        self,
+        file: LineFile,
+        stream: str,
+        info: Info,
+        read: Read,
+        finish: Finish | None,
+        id_field: str,
+        tally: Tally | None,
+    ) -> None:
+        self.was_overtaken = False
+        """Whether another import has moved the bookmark from which this one read."""
+        self._file, self._stream, self._info = file, stream, info
+        self._read, self._finish, self._id_field = read, finish, id_field
+        if file.skipped:
+            tally = Tally(stream, id_field, file.skipped.bookmark.position, file.skipped.ids)
+        self._tally = Tally(stream, id_field) if tally is None else tally
+        self._earlier = Counter[bytes]()
+
+    def queue(self, job: Job, key: Key) -> None:
+        file, end = self._file, _End()
+        without_answers = AnswerFilter(self._read, file.keeps_sizes)
+        for run, size, is_last in _runs(without_answers(file.lines)):
+            end = _End(last_line=run[-1] if run else end.last_line)
+            if is_last:
+                run += file.trailer
+                bookmark = None if without_answers.awaits_result else file.bookmark()
+                # A file with problems is read again next time, so that they are reported again.
+                end = _End(None if file.count_problems() else file.stamp, bookmark, end.last_line)
+            job.add(file.path, key, self._info.source, partial(self._plan, run, end), size)
+            if not is_last:
+                job.flush()
+                self._earlier.update(line.fingerprint for line in run if not text(line.entry, self._id_field))
+
+    def _plan(self, run: list[Line], end: _End, view: View | None) -> Change | None:
+        stream, stamp = self._stream, self._file.stamp
+        if skipped := self._file.skipped:
+            if view is None or view.head.epoch != skipped.epoch:
+                return None
+            if Bookmark.of(view.head, stamp) != skipped.bookmark:
+                self.was_overtaken = True
+                return None
         if view and codec.digest(stream) in view.head.info.deleted:
             return Change(info=stamped(view.head.info, end.stamp), at=view.head.updated_at) if end.stamp else None
-        missing = tally.missing(view, run, earlier)
+        missing = self._tally.missing(view, run, self._earlier)
         if not missing and view is None:
             return None
         added = [line.entry for line, _ in missing]
         first, last = _first_time(added), _first_time(reversed(added))
-        new_info = view.head.info if view else info.but(created_at=info.created_at or first or clock.now())
-        at = max(view.head.updated_at if view else new_info.created_at, last)
-        messages = list(filter(None, (read(line.entry) for line, record in missing if not record.marks & REPEAT)))
-        new_info = stamped(new_info, end.stamp)
+        info = view.head.info if view else self._info.but(created_at=self._info.created_at or first or clock.now())
+        at = max(view.head.updated_at if view else info.created_at, last)
+        shown = (self._read(line.entry) for line, record in missing if not record.marks & REPEAT)
+        records, messages = [record for _, record in missing], list(filter(None, shown))
+        change: Change = ReadChange(records, stamped(info, end.stamp), at, messages=messages)
+        change = self._finish(view, change, added) if self._finish and added else change
         if end.bookmark and end.last_line and _is_level(view, stream, end.last_line, missing, messages):
-            position = (view.end(stream) if view else 0) + len(missing)
-            new_info = stamped(new_info, end.bookmark._replace(position=position).stamp(file.stamp))
-        if view and not missing and new_info == view.head.info:
-            return None
-        change = ReadChange([record for _, record in missing], new_info, at, messages=messages)
-        return finish(view, change, added) if finish and added else change
+            bookmark = end.bookmark._replace(position=_end_after(view, stream, change))
+            change.info = stamped(change.info or info, bookmark.stamp(stamp))
+        return change if view is None or missing or change.info != view.head.info else None
 
-    end, without_answers = _End(), AnswerFilter(read, file.keeps_sizes)
-    for run, size, is_last in _runs(without_answers(file.lines)):
-        last_line = run[-1] if run else end.last_line
-        end = _End(last_line=last_line)
-        if is_last:
-            run += file.trailer
-            bookmark = None if without_answers.awaits_result else file.bookmark()
-            # A file with problems is read again next time, so that they are reported again.
-            end = _End(None if file.count_problems() else file.stamp, bookmark, last_line)
-        job.add(file.path, key, info.source, partial(plan, run, end), size)
-        if not is_last:
-            job.flush()
-            earlier.update(line.fingerprint for line in run if not text(line.entry, id_field))
-    job.problems += file.problems
+
+def _end_after(view: View | None, stream: str, change: Change) -> int:
+    written = (r.slot + 1 for r in change.records if r.stream == stream and isinstance(r.slot, int))
+    return max([view.end(stream) if view else 0, *written])
 
 
 def _is_level(

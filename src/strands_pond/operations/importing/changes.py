@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from watchdog import events
+from watchdog import events, version
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver, ObservedWatch
 from watchdog.observers.polling import PollingObserver
@@ -25,6 +25,8 @@ _EVENTS = [
     # From watchdog 7 on. It names the watched folder, all of which is then looked at.
     getattr(events, "EventsLostEvent", events.DirCreatedEvent),
 ]
+_MISSES_MOVED_FOLDERS = version.VERSION_MAJOR < 7
+"""The last release for Python 3.10 does not watch a folder that was moved in, and tells of it as a new one."""
 
 
 class _Folder(NamedTuple):
@@ -36,11 +38,13 @@ class _Folder(NamedTuple):
 
 class _Handler(events.FileSystemEventHandler):
     def __init__(self, path: Path, note: Callable[[Path], None]) -> None:
+        self.has_new_folder = False
         # A link is watched where it leads, but its files keep the names that an import knows them by.
         self.real = os.path.realpath(path)
         self._path, self._note = path, note
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
+        self.has_new_folder |= isinstance(event, events.DirCreatedEvent)
         for name in filter(None, (event.src_path, event.dest_path)):
             with suppress(ValueError):
                 self._note(self._path / Path(os.fsdecode(name)).relative_to(self.real))
@@ -53,7 +57,7 @@ class Changes:
         self.woken = threading.Event()
         self._lock = threading.Lock()
         self._paths: set[Path] = set()
-        self._watches: dict[_Folder, ObservedWatch] = {}
+        self._watches: dict[_Folder, tuple[ObservedWatch, _Handler]] = {}
         self._observer: BaseObserver = Observer()
 
     def __enter__(self) -> "Changes":
@@ -75,8 +79,9 @@ class Changes:
         places = list(places)
         # The watch on a folder ends when it is deleted, and a new one may well get the same inode.
         ended = {emitter.watch for emitter in self._observer.emitters if not emitter.should_keep_running()}
-        for folder in [folder for folder, watch in self._watches.items() if watch in ended]:
-            self._forget(folder)
+        for folder, (watch, handler) in list(self._watches.items()):
+            if watch in ended or (_MISSES_MOVED_FOLDERS and folder.is_recursive and handler.has_new_folder):
+                self._forget(folder)
         # Until nothing moves, since a folder may appear just before its parent is watched.
         while (wanted := {folder for place in places for folder in _folders_for(place)}) != self._watches.keys():
             for folder in self._watches.keys() - wanted:
@@ -87,9 +92,8 @@ class Changes:
     def _watch(self, folder: _Folder) -> None:
         handler = _Handler(folder.path, self._note)
         try:
-            self._watches[folder] = self._observer.schedule(
-                handler, handler.real, recursive=folder.is_recursive, event_filter=_EVENTS
-            )
+            watch = self._observer.schedule(handler, handler.real, recursive=folder.is_recursive, event_filter=_EVENTS)
+            self._watches[folder] = watch, handler
         except (FileNotFoundError, NotADirectoryError):
             return
         except OSError as error:
@@ -102,7 +106,7 @@ class Changes:
         self._note(folder.path)
 
     def _forget(self, folder: _Folder) -> None:
-        watch = self._watches.pop(folder)
+        watch, _ = self._watches.pop(folder)
         with suppress(KeyError, OSError):
             self._observer.unschedule(watch)
 

@@ -22,6 +22,8 @@ _GATHERING_SECONDS = 0.15
 """A turn is several writes, and one import takes them together."""
 _SECOND_LOOK_SECONDS = 0.7
 _RETRY_SECONDS = (0.5, 0.5, 1, 1, 1, 2, 2, 2, 2, 2, 5)
+_TRIES_FOR_LOST_STORE = 8
+"""A file may be moved for a moment. If it stays away, only a new handle can go on."""
 _REMEMBERED = 64
 _LONG_BYTES = 4 * MIB
 _DAY = 86_400
@@ -83,20 +85,26 @@ class Watcher:
             try:
                 total += self._import(waiting[0], places[waiting[0]], changed)
             except (UnavailableError, ConflictError) as error:
-                # What was remembered as read may not have been stored.
-                self._memory.clear()
+                self._start_afresh(waiting[0])
+                if failures >= _TRIES_FOR_LOST_STORE and self._scope.store.is_stale():
+                    raise
                 if not failures:
                     yield ImportReport(problems=[f"{error} Trying again."])
                 self._stopped.wait(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
                 failures += 1
                 continue
             except PondError as error:
-                self._memory.clear()
+                self._start_afresh(waiting[0])
                 total.problems.append(str(error))
             del waiting[0]
         total.problems = [problem for problem in total.problems if problem not in self._reported]
         self._reported.update(dict.fromkeys(total.problems, True))
         return total
+
+    def _start_afresh(self, place: Path) -> None:
+        """What is remembered as read may not have been stored."""
+        self._memory.clear()
+        self._followed.discard(place)
 
     def _import(self, place: Path, tops: list[Path], changed: set[Path]) -> ImportReport:
         if not os.path.exists(place):
@@ -107,14 +115,20 @@ class Watcher:
             paths = {
                 path for path in changed if any(path.is_relative_to(top) or top.is_relative_to(path) for top in tops)
             }
-            return self._run(Walk(self._scope, place, self._memory, paths)) if paths else ImportReport()
-        report = self._run(walk := Walk(self._scope, place, self._memory))
+            return self._run(self._walk(place, paths)) if paths else ImportReport()
+        report = self._run(walk := self._walk(place))
         self._followed.add(place)
         if busy := set(filter(_is_long_and_recent, walk.taken)):
             # The first turn in one of these would otherwise have to wait while its start is checked.
-            again = self._run(Walk(self._scope, place, self._memory, busy, trusts_stamps=False))
+            again = self._run(self._walk(place, busy, trusts_stamps=False))
             report += ImportReport(records=again.records, problems=again.problems)
         return report
+
+    def _walk(self, place: Path, changed: set[Path] | None = None, trusts_stamps: bool = True) -> Walk:
+        # Writing to a file that was deleted would seem to work.
+        if self._scope.store.is_stale():
+            raise UnavailableError(f"The store at {self._scope.store.url} was deleted, moved or replaced.")
+        return Walk(self._scope, place, self._memory, changed, trusts_stamps)
 
     def _run(self, walk: Walk) -> ImportReport:
         for _ in walk.through_files():
