@@ -101,6 +101,15 @@ def test_sessions_and_rows_are_paged(pond, ask, tmp_path):
     assert "substr" in ask("sql", query=f"SELECT {', '.join(['search_text'] * 1500)} FROM messages LIMIT 3")
 
 
+def test_on_postgresql_its_own_types_are_shown_and_its_dialect_is_named(postgres_store):
+    pond = postgres_store.open()
+    chat(pond, "ann", "chat", "Hello")
+    query = "SELECT 1.5::numeric AS n, DATE '2027-01-31' AS day FROM sessions"
+    assert all(value in TOOLS["sql"](query).answer(pond) for value in ("1.5", "2027-01-31"))
+    with pytest.raises(PondError, match="PostgreSQL's"):
+        TOOLS["sql"]("SELECT strftime('%Y', 'now')").answer(pond)
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "lesson"),
     [

@@ -62,7 +62,7 @@ def call(tool: str, **arguments: str | int) -> str:
 
 
 def as_json(value: object) -> str:
-    return json.dumps(portable(value), ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(portable(value), ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def content_of(message: Message) -> str:

@@ -16,7 +16,7 @@ from ..pond import Pond
 from .names import find_session, in_project, shown
 from .text import ROOM, as_json, call, clipped, content_of, how_many_fit, one_line, size, start_of, when
 
-_HIT_LENGTH = 570
+_HIT_LENGTH = 555
 """With its heading. Ten hits then take 6,000 characters at most."""
 _TITLE_LENGTH = 80
 _SPARE_HITS = 5
