@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.transcripts import Transcript
 from strands_pond import AmbiguousError, Pond, PondSessionManager
 from strands_pond.cli import main
 from strands_pond.clients.shared.projects import project_key
@@ -121,6 +122,32 @@ def test_usage_adds_up_tokens_and_dollars(cli, pond):
     assert header[:3] == ["PROJECT", "INPUT", "OUTPUT"] and header[-1] == "COST"
     assert total[:2] == ["Total", f"{sum(row['input_tokens'] for row in rows):,}"]
     assert total[-1] == "?" and "price is not known" in result.stderr
+
+
+def test_usage_is_a_table_in_80_columns_and_gives_the_cost_that_is_known(pond, tmp_path):
+    for seed, model in enumerate(["claude-sonnet-4-5-20250929", "home-made"]):
+        (transcript := Transcript(tmp_path / "-home-dev-project", seed)).model = model
+        transcript.prompt("Hello")
+        transcript.reply("Hello")
+        pond.import_path(transcript.save())
+    known = f"${pond.usage()[0]['cost_usd']:.2f}"
+
+    _, *rows = in_a_terminal(["usage", "--url", pond.url], NO_COLOR="1").splitlines()
+    assert [row.split()[-1] for row in rows] == [known, "?", f"{known}+"]
+    assert CliRunner().invoke(main, ["usage", "--by", "day", "--url", pond.url]).stdout.split()[-1] == f"{known}+"
+    assert "--by takes" in CliRunner().invoke(main, ["usage", "--by", "week", "--url", pond.url]).stderr
+
+
+def test_a_client_goes_by_its_usual_name_and_its_subagent_is_not_the_user(cli, pond, tmp_path):
+    transcript = Transcript(tmp_path / "-home-dev-project")
+    transcript.prompt("Count them")
+    transcript.delegate("Look", lambda: None, "Three")
+    transcript.reply("There are three.")
+    pond.import_path(transcript.save().parent)
+
+    assert [s["id"] for s in json.loads(cli("sessions", "--source", "claude", "--json").stdout)] == [transcript.id]
+    speakers = re.findall(r"^(\w+)  \d", cli("show", transcript.id).stdout, re.MULTILINE)
+    assert speakers == ["user", "assistant", "task", "subagent", "assistant"]
 
 
 def test_export_writes_one_session_or_all(cli, tmp_path):

@@ -9,7 +9,7 @@ from ..log import codec
 from ..model import Hit, Message, Part, Session
 from .output import Screen, counted, cut, local_time, one_line, printable, whereabouts
 
-_ROLE_STYLES = {"user": "bold cyan", "assistant": "bold green"}
+_ROLE_STYLES = {"user": "bold cyan", "assistant": "bold green", "task": "bold magenta", "subagent": "bold magenta"}
 _FOLDED_WIDTH = 100
 _INDENT = "    "
 
@@ -19,13 +19,19 @@ def print_chat(session: Session, messages: list[Message], unfold: bool) -> None:
     lines = _heading(screen, session.title, session.id, session.source, session.project)
     speaker = None
     for message in messages:
-        # A tool's result stays under the turn that called it.
-        is_new_turn = message.role != "tool" and (message.role, message.stream) != speaker
-        if is_new_turn:
-            speaker = (message.role, message.stream)
-            lines += ["", _byline(screen, message.role, message.created_at, message.id)]
+        role = _role(message)
+        if is_new_turn := (role, message.stream) != speaker:
+            speaker = (role, message.stream)
+            lines += ["", _byline(screen, role, message.created_at, message.id)]
         lines += _message(screen, message, unfold, "" if is_new_turn else one_line(f"· {message.id}"))
     screen.print(lines)
+
+
+def _role(message: Message) -> str:
+    """A tool's result is part of the turn that called it. What a subagent is asked was not said by the user."""
+    if message.subagent:
+        return "task" if message.role == "user" else "subagent"
+    return "assistant" if message.role == "tool" else message.role
 
 
 def _heading(screen: Screen, title: str | None, session_id: str, source: str, project: str) -> list[str]:

@@ -17,9 +17,15 @@ from ..pond import Pond
 from .output import escape_what_stdout_lacks, one_line
 
 CLIENT_NAMES = ", ".join(client.name for client in clients.CLIENTS)
+_SOURCES = {name: client.source for name, (client, _) in clients.targets().items()}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-source_option = click.option("--source", help=f"One of {', '.join(client.source for client in clients.CLIENTS)}.")
+source_option = click.option(
+    "--source",
+    # Whoever has typed `--to claude` will type `--source claude`.
+    callback=lambda _, __, typed: _SOURCES.get(typed, typed),
+    help=f"One of {', '.join(client.source for client in clients.CLIENTS)}; or a name that --to takes.",
+)
 
 _STORE_OPTIONS = {
     "--url": "A file, or a postgresql://, s3:// or http:// URL.  [default: $STRANDS_POND_URL, else your own]",

@@ -1,11 +1,13 @@
 """The commands that only read. None of them creates a store."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import get_args
 
 import click
 
 from ..model import Role
+from ..operations.usage import KEYS, grouping
 from ..search.index import Mode
 from .context import CLIENT_NAMES, Context, complete, json_option, source_option, suggest_ids
 from .output import print_json, progress, say
@@ -175,15 +177,24 @@ def sql(context: Context, query: str, params: tuple[str, ...], timeout: float, a
 @click.pass_obj
 def usage(context: Context, by: tuple[str, ...], since: date | None, until: date | None, as_json: bool) -> None:
     """Add up tokens and dollars. Days are in UTC."""
+    keys = _usage_keys(by or ["day,model"])
     pond = context.open()
     with progress("Adding up"):
-        rows = pond.usage([key.strip() for keys in by or ["day,model"] for key in keys.split(",")], since, until)
+        # Apart from the others, a model with no price does not hide what they cost.
+        rows = pond.usage(keys if as_json else [*keys, "model"], since, until)
     if as_json:
         return print_json(rows)
     if not rows:
         return say("No tokens were counted" + (". Try without --since and --until." if since or until else "."))
     from .tables import print_usage
 
-    print_usage(rows)
+    print_usage(rows, keys)
     is_priced = all(row["cost_usd"] is not None for row in rows)
-    return None if is_priced else say("A ? has tokens of a model whose price is not known. --by model shows which.")
+    return None if is_priced else say("A ? or + leaves out a model whose price is not known. --by model shows which.")
+
+
+def _usage_keys(typed: Iterable[str]) -> list[str]:
+    keys = [key.strip() for keys in typed for key in keys.split(",")]
+    if wrong := [key for key in keys if key not in KEYS]:
+        raise click.UsageError(f"--by takes any of {', '.join(KEYS)}; not {wrong[0]!r}.")
+    return grouping(keys)

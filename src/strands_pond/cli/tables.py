@@ -1,16 +1,19 @@
 """Rows, as a table where the terminal has room for one, and otherwise one under another."""
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from rich.cells import cell_len
 
 from ..model import Session
+from ..rendering.amounts import compact, dollars
 from .output import Screen, cut, local_time, one_line
 
 _NARROWEST_CUT = 24
 _WIDEST_PADDING = 200
 _GAP = "  "
+_SHORT_HEADINGS = {"INPUT": "IN", "OUTPUT": "OUT", "CACHE READ": "READ", "CACHE WRITE": "WRITE"}
 
 _Cells = list[list[str]]
 
@@ -40,20 +43,33 @@ def print_rows(rows: Sequence[dict[str, Any]]) -> None:
     _print_cells(cells, numbers)
 
 
-def print_usage(rows: Sequence[dict[str, Any]]) -> None:
-    *counts, _ = amounts = [name for name in rows[0] if name.endswith(("_tokens", "_usd"))]
-    keys = [name for name in rows[0] if name not in amounts]
+def print_usage(rows: Sequence[dict[str, Any]], keys: list[str]) -> None:
+    """Rows that agree in these keys are added up. Counts are rounded only if the terminal has no room for them."""
+    counts = [name for name in rows[0] if name.endswith("_tokens")]
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(_shown(row[key]) for key in keys)].append(row)
+    lines = [*groups.items(), *([(("Total", *[""] * (len(keys) - 1)), list(rows))] if len(groups) > 1 else [])]
 
-    def sums(labels: list[str], group: Sequence[dict[str, Any]]) -> list[str]:
-        costs = [row["cost_usd"] for row in group if row["cost_usd"] is not None]
-        cost = f"${sum(costs):,.2f}{'+' if len(costs) < len(group) else ''}" if costs else "?"
-        return [*labels, *(f"{sum(row[name] for row in group):,}" for name in counts), cost]
+    def cells(written: Callable[[int], str]) -> _Cells:
+        return [
+            [name.removesuffix("_tokens").replace("_", " ").upper() for name in (*keys, *counts, "cost")],
+            *(
+                [*map(one_line, labels), *(written(sum(row[name] for row in group)) for name in counts), _cost(group)]
+                for labels, group in lines
+            ),
+        ]
 
-    cells = [[name.rpartition("_")[0].replace("_", " ").upper() or name.upper() for name in keys + amounts]]
-    cells += [sums([one_line(_shown(row[key])) for key in keys], [row]) for row in rows]
-    if len(rows) > 1:
-        cells.append(sums(["Total", *[""] * (len(keys) - 1)], rows))
-    _print_cells(cells, range(len(keys), len(cells[0])))
+    exact, numbers = cells("{:,}".format), range(len(keys), len(keys) + len(counts) + 1)
+    if _widths(Screen(), exact, whole=numbers):
+        return _print_cells(exact, numbers)
+    headings, *rounded = cells(compact)
+    return _print_cells([[_SHORT_HEADINGS.get(heading, heading) for heading in headings], *rounded], numbers)
+
+
+def _cost(rows: list[dict[str, Any]]) -> str:
+    costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
+    return dollars(sum(costs)) + ("+" if len(costs) < len(rows) else "") if costs else "?"
 
 
 def _print_cells(cells: _Cells, numbers: Container[int]) -> None:
