@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from ..codex.rollouts import Rollout, turn
 from ..support.bulk import store_lines
 from ..support.programs import require
 from .visitor import called, store_chat
@@ -75,6 +76,23 @@ def test_a_turn_that_spans_pages_becomes_one(pond, view, page):
 
     assert page.locator("article").count() == 2
     assert page.locator(".gist").all_inner_texts() == list(map(str, range(100)))
+
+
+def test_a_subagent_that_is_a_session_is_loaded_when_its_fold_is_opened(pond, view, page, tmp_path):
+    parent = Rollout(tmp_path / "codex", 0, turn("Delegate it", "Waiting"))
+    work = [line for number in range(20) for line in turn(f"Step {number}", "Done")]
+    Rollout(tmp_path / "codex", 1, work, source={"subagent": {"thread_spawn": {"parent_thread_id": parent.id}}})
+    parent.append(3, turn("And?", "Finished"))
+    pond.import_path(tmp_path / "codex")
+    page.goto(view(pond).address)
+    page.click(".row")
+    expect(page.locator(".prose")).to_have_text(["Delegate it", "Waiting", "And?", "Finished"])
+
+    page.click(".subagent > summary")
+    while page.locator(".more").count():
+        page.mouse.wheel(0, 300)
+    expect(page.locator(".subagent .user .prose")).to_have_text([f"Step {number}" for number in range(20)])
+    expect(page.locator(".prose").last).to_have_text("Finished")
 
 
 def test_nothing_stored_runs_or_loads_in_the_viewer_or_an_export(pond, view, page, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from benchmarks.transcripts import Transcript, coding_session
 from strands_pond import InvalidInputError, clients
 
+from ..codex.rollouts import Rollout, turn
 from ..support.bulk import store_lines
 from .visitor import called, parse, store_chat
 
@@ -18,7 +20,7 @@ OLD, NEW = "same\nold", "same\nnew"
 def walk(visitor, page, direction):
     """That page, and those that its links lead on to."""
     yield page
-    while links := page.all("a", rel=direction):
+    while links := [link for link in page.all("main")[0].children if link in page.all("a", rel=direction)]:
         yield (page := visitor.follow(links[0]["href"]))
 
 
@@ -109,6 +111,27 @@ def test_calls_and_subagents_are_folded_unless_a_hit_is_in_them(pond, view, tmp_
     assert not visitor.page("/search", q="egrets").all(".hit")
     [hit] = visitor.page("/search", q="egrets", tools="on").all(".hit")
     assert folds(visitor.follow(hit["href"])) == {"Task": False, "Subagent": True, "Bash": True}
+
+
+def test_a_subagent_that_is_a_session_has_one_fold_where_it_began(pond, view, tmp_path):
+    parent = Rollout(tmp_path / "codex", 0, turn("Prompt 0", "Reply 0"))
+    for number in range(1, 20):
+        spawned = {"subagent": {"thread_spawn": {"parent_thread_id": parent.id}}}
+        Rollout(tmp_path / "codex", 2 * number - 1, turn(f"Task {number}", "Done"), source=spawned)
+        parent.append(2 * number, turn(f"Prompt {number}", f"Reply {number}"))
+    pond.import_path(tmp_path / "codex")
+    visitor, [session] = view(pond), pond.sessions()
+    expected = [f"{kind} {number}" for number in range(20) for kind in ("Task", "Prompt", "Reply")][1:]
+
+    def read(**start):
+        page = visitor.session(session.id, session.project, **start)
+        pages = [*reversed(list(walk(visitor, page, "prev"))), *list(walk(visitor, page, "next"))[1:]]
+        return [text for each in pages for text in re.findall(r"[TPR]\w+ \d+", each.all(id="transcript")[0].text)]
+
+    assert read() == read(end=1) == read(around=pond.history(session.id)[21].id) == expected
+
+    pond.erase(next(child.id for child in pond.children(session) if child.title == "Task 1"))
+    assert read() == [text for text in expected if text != "Task 1"]
 
 
 def test_a_word_is_found_before_it_is_finished(pond, view):

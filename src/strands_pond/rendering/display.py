@@ -41,6 +41,10 @@ class Display:
     def link_to(self, message: Message) -> str:
         return f"#{anchor_of(message.id)}"
 
+    def subagent_url(self, subagent: Subagent) -> str | None:
+        """Where to read its work, if that is not among the messages."""
+        return None
+
     def deadline(self, text: str) -> float:
         """The thread's time by which this text must be formatted. Only text that is built to be slow reaches it."""
         return thread_time() + 0.25 + len(text) * 1e-5

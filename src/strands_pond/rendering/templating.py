@@ -7,9 +7,12 @@ from pathlib import Path, PureWindowsPath
 import jinja2
 from jinja2.bccache import Bucket
 
+from ..clients import CLIENTS
 from ..clients.shared.projects import project_key
 from .files import is_image
 from .turns import turns_of
+
+_GREY = 7
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -36,6 +39,11 @@ def environment(folder: Path) -> jinja2.Environment:
     templates.globals.update(project_label=project_label, turns_of=turns_of)
     templates.tests["image"] = is_image
     return templates
+
+
+def source_colour(source: str) -> int:
+    """Each known client has its own, and other sources share the last."""
+    return next((number for number, client in enumerate(CLIENTS[:_GREY]) if client.source == source), _GREY)
 
 
 @lru_cache(1000)

@@ -1,8 +1,10 @@
 """Messages as a reader takes them: in turns, with each result beside its call and each subagent's work in one place."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import groupby
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -41,6 +43,23 @@ class Subagent(Struct):
     @property
     def task(self) -> str:
         return next((message.text for message in self.messages if message.role == "user"), "")
+
+
+class Work(NamedTuple):
+    """What a subagent did in a session of its own."""
+
+    started: datetime
+    messages: list[Message]
+
+
+def among(messages: Iterable[Message], work: list[Work]) -> Iterator[Message]:
+    """Puts each subagent's work, which is in order of starting, where it began."""
+    waiting = deque(work)
+    for number, message in enumerate(messages):
+        while number and waiting and message.created_at and waiting[0].started < message.created_at:
+            yield from waiting.popleft().messages
+        yield message
+    yield from (message for each in waiting for message in each.messages)
 
 
 def anchor_of(message_id: str) -> str:

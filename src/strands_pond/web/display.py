@@ -4,7 +4,7 @@ from time import thread_time
 
 from ..model import Message, Part, Session
 from ..rendering.display import Display
-from ..rendering.turns import Step
+from ..rendering.turns import Step, Subagent
 from .links import Links
 
 _SECONDS = 2.0
@@ -19,8 +19,9 @@ class PageDisplay(Display):
     longest = 50_000
     highlights_files = True
 
-    def __init__(self, session: Session, links: Links, target: str | None) -> None:
+    def __init__(self, session: Session, links: Links, target: str | None, subagents: list[Session]) -> None:
         super().__init__(session)
+        self._subagents = {subagent.id: subagent for subagent in subagents}
         self.target, self._links, self._started = target, links, thread_time()
 
     def file_url(self, step: Step, file: Part) -> str:
@@ -32,6 +33,10 @@ class PageDisplay(Display):
 
     def link_to(self, message: Message) -> str:
         return self._links.message(self.session.project, self.session.id, message.id)
+
+    def subagent_url(self, subagent: Subagent) -> str | None:
+        own = self._subagents.get(subagent.stream)
+        return self._links.session(own) if own else None
 
     def deadline(self, text: str) -> float:
         return min(super().deadline(text), self._started + _SECONDS)

@@ -6,18 +6,18 @@ from datetime import date, datetime, timedelta, timezone
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from ..errors import InvalidInputError, NotFoundError
 from ..model import Part, Project, Session, well_formed
 from ..pond import Pond
+from ..rendering.amounts import compact, dollars
 from ..rendering.calls import input_of
 from ..rendering.display import local_time
 from ..rendering.files import is_image, safe_type
-from ..rendering.templating import environment, project_label
-from . import searching, usage
+from ..rendering.templating import environment, project_label, source_colour
+from . import searching, subagents, usage
 from .commands import resume_commands
 from .display import PageDisplay
 from .links import Links, Query, encode
@@ -37,7 +37,7 @@ class Pages:
             links=links, encode=encode, label=self._label, pieces=searching.pieces, confined_to=pond.confined_to
         )
         self._templates.filters.update(
-            time=local_time, day=_day, colour=_colour, dollars=usage.dollars, compact=usage.compact
+            time=local_time, day=_day, colour=source_colour, dollars=dollars, compact=compact
         )
 
     def sessions(self, query: Query) -> Response:
@@ -55,16 +55,19 @@ class Pages:
         pond = self._within(query)
         session = pond.session(query["id"])
         children = self._pond.children(session, _CHILDREN + 1)
+        page = page_of(pond, session.id, query)
+        folded = subagents.begun_on(page, self._pond, session, children)
         return self._page(
             "session.html",
             query,
             session=session,
-            page=page_of(pond, session.id, query),
+            page=page,
+            messages=subagents.with_folds(page.messages, folded),
             parent=self._parent(session),
             children=children[:_CHILDREN],
             has_more_children=len(children) > _CHILDREN,
             commands=resume_commands(self._pond, session, self._is_usual_store),
-            display=PageDisplay(session, self._links, query.get("around")),
+            display=PageDisplay(session, self._links, query.get("around"), folded),
         )
 
     def children(self, query: Query) -> Response:
@@ -154,7 +157,3 @@ def _day(moment: datetime) -> str:
         return "Undated"
     day = date.fromisoformat(local[:10])
     return {0: "Today", 1: "Yesterday"}.get((date.today() - day).days, f"{day:%A}, {day.day} {day:%B %Y}")
-
-
-def _colour(source: str) -> int:
-    return crc32(well_formed(source).encode()) % 7

@@ -9,6 +9,8 @@ from .links import Query
 
 _OPENING = 30
 """A screen or two. The browser then asks for more as the reader nears the edge."""
+_TOP = 12
+"""A session that needs a second page anyway opens with no more than this, so that its start is on screen sooner."""
 _FURTHER = 100
 
 
@@ -29,8 +31,9 @@ def page_of(pond: Pond, session_id: str, query: Query) -> Page:
         return Page(messages[start:], start > 0, "before" in query)
     size = _FURTHER if "after" in query else _OPENING
     messages = pond.history(session_id, size + 1, after=query.get("after"), from_start="after" not in query)
-    stop = _last_break(messages) if len(messages) > size else len(messages)
-    return Page(messages[:stop], "after" in query, stop < len(messages))
+    if len(messages) <= size:
+        return Page(messages, "after" in query, False)
+    return Page(messages[: _last_break(messages if "after" in query else messages[: _TOP + 1])], "after" in query, True)
 
 
 def _around(pond: Pond, session_id: str, message_id: str) -> Page:

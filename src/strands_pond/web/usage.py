@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from ..rendering.amounts import compact, dollars
+
 _COLOURS = 7
 _MOST_DAYS = 366
 _KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -99,12 +101,3 @@ class Report:
 def _round_up(amount: float) -> float:
     unit = 10.0 ** math.floor(math.log10(amount))
     return next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= amount)
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
-
-
-def compact(count: float) -> str:
-    size, suffix = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= pair[0]), (1, ""))
-    return f"{count / size:,.1f}".removesuffix(".0") + suffix

@@ -9,6 +9,7 @@ from typing import IO
 
 from ...errors import InvalidInputError, UnavailableError
 from ...log import Key, existing
+from ...rendering.turns import among
 from ..scope import Scope
 from . import subagents
 from .archive import write_archive
@@ -30,7 +31,7 @@ def export(scope: Scope, path: Path, key: Key | None) -> None:
             delegated = subagents.work_for(scope, key) if suffix == ".html" else []
             with scope.store.read(key) as found:
                 view = existing(found, key)
-                messages = subagents.among(messages_in(view), delegated)
+                messages = among(messages_in(view), delegated)
                 file.writelines(WRITERS[suffix](Transcript(view.head.session(), messages)))
 
 

@@ -1,22 +1,13 @@
 """Putting the subagents that a client keeps as sessions of their own into their parent's transcript."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from datetime import datetime
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
 from ...log import Key
 from ...model import Message
+from ...rendering.turns import Work
 from ..browsing import children
 from ..scope import Scope
 from .documents import messages_in
-
-
-class Work(NamedTuple):
-    started: datetime
-    messages: list[Message]
 
 
 def work_for(scope: Scope, parent: Key) -> list[Work]:
@@ -30,15 +21,6 @@ def work_for(scope: Scope, parent: Key) -> list[Work]:
                 waiting.append(key)
                 work.append(Work(child.created_at, _own_messages(scope, key)))
     return sorted(work, key=lambda each: each.started)
-
-
-def among(messages: Iterable[Message], work: list[Work]) -> Iterator[Message]:
-    waiting = deque(work)
-    for number, message in enumerate(messages):
-        while number and waiting and message.created_at and waiting[0].started < message.created_at:
-            yield from waiting.popleft().messages
-        yield message
-    yield from (message for each in waiting for message in each.messages)
 
 
 def _own_messages(scope: Scope, key: Key) -> list[Message]:

@@ -91,17 +91,22 @@ const edges = new IntersectionObserver(
   { rootMargin: "800px" },
 );
 
+const watchEdges = (within) => all(".more", within).forEach((link) => edges.observe(link));
+
+// The link is at an end of the transcript, or of a subagent that is a session of its own.
 async function extend(link) {
   edges.unobserve(link);
   const page = await fetchPage(link.href);
-  const [added, next] = [one("#transcript", page), one(`.more[rel=${link.rel}]`, page)];
+  const [added, next] = [one("#transcript", page), one(`main > .more[rel=${link.rel}]`, page)];
   if (!added) return;
   if (unfold.ariaPressed === "true") all(".fold", added).forEach((fold) => (fold.open = true));
+  watchEdges(added);
   const [height, top, focused] = [document.body.scrollHeight, scrollY, document.activeElement];
+  const steps = one(":scope > .steps", link.parentElement);
   if (next) link.href = next.getAttribute("href");
   else link.remove();
   if (link.rel === "next") {
-    join(transcript, added);
+    join(steps, added);
   } else {
     join(added, transcript);
     transcript.append(...added.children);
@@ -148,7 +153,7 @@ if (transcript) {
   addEventListener("load", () =>
     requestAnimationFrame(() => {
       showTarget();
-      all(".more", transcript.parentElement).forEach((link) => edges.observe(link));
+      watchEdges(transcript.parentElement);
     }),
   );
   // Far down a transcript, the bar says which session it is.
