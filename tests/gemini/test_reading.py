@@ -1,12 +1,15 @@
 """What Gemini CLI's files say, and how they are imported."""
 
+import json
+
 import pytest
 
 from strands_pond import clients
 
 from ..importing.samples import copied, entries_in
+from ..pi.samples import now
 from ..resuming.sources import carried, input_tokens, spoken
-from .samples import FIRST, HOME, REAL, REAL_ID, SECOND, Session, hash_of, response, tokens
+from .samples import FIRST, HOME, REAL, REAL_ID, SECOND, Session, as_loaded, hash_of, response, tokens
 
 
 def parts(pond, session_id, kind):
@@ -122,16 +125,40 @@ def test_what_a_compaction_writes_again_is_shown_once(pond, chats):
     assert input_tokens(pond) == {"m1": 40}
 
 
+def test_a_history_that_is_cleared_and_listed_again_is_shown_once(pond, chats):
+    """Some releases do that at each resume, with new times and no tokens, and repeat each result once more."""
+    session = Session(chats)
+    session.turn("Count", "Three")
+    *_, reply, answer = session.command({"command": "ls"}, "ducks")
+    messages = [*session.live.values(), {**answer, "id": f"{reply['id']}_response"}]
+    listed = [{"id": m["id"], "timestamp": now(), "type": m["type"], "content": as_loaded(m)} for m in messages]
+    for standing in ([], listed):
+        session.add({"$set": {"messages": standing}})
+        pond.import_path(chats)
+    session.live = {message["id"]: message for message in listed}
+    session.fork()
+    pond.import_path(chats)
+
+    assert len(parts(pond, FIRST, "tool_result")) == 1 and input_tokens(pond) == {"m1": 20}
+    assert {hit.session_id for word in ("Count", "ducks") for hit in pond.search(word, tools=True)} == {FIRST}
+
+
 def test_what_was_supplied_is_not_said_but_is_carried(pond, chats):
     session = Session(chats)
     session.message("user", [{"text": "<session_context>\nToday\n</session_context>"}])
     session.message("user", "Read @a\n--- Content from referenced files ---\nducks")
     session.message("user", [{"text": "Fix the importer"}, {"text": "<hook_context>x"}], displayContent="/fix it")
+    session.message("user", "<hook_context>x</hook_context>\n\nGo on")
     session.message("error", "Quota exceeded")
     pond.import_path(chats)
 
-    assert spoken(pond, FIRST) == ["Read @a", "/fix it"]
-    assert carried(pond, FIRST)[1:] == ["\n--- Content from referenced files ---\nducks", "/fix it", "Fix the importer"]
+    assert spoken(pond, FIRST) == ["Read @a", "/fix it", "Go on"]
+    assert carried(pond, FIRST)[1:] == [
+        "\n--- Content from referenced files ---\nducks",
+        "/fix it",
+        "Fix the importer",
+        "Go on",
+    ]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
@@ -157,6 +184,18 @@ def test_a_session_that_was_copied_twice_by_upgrades_is_one(pond, chats, tmp_pat
     assert carried(pond, FIRST) == ["Count", "Three", "Running", "ducks", "Herons?", "One", "Sure?", "Yes"]
     assert input_tokens(pond) == {"m1": 50}
     assert pond.import_path(chats.parents[1]).records == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "sort_keys"), [("export.JSON", False), ("session-2026-01-01T00-00-00000001.json", True)]
+)
+def test_a_document_is_known_by_its_opening_or_its_name(pond, tmp_path, name, sort_keys):
+    (session := Session(tmp_path / "unused")).turn("Count", "Three")
+    document = {**session.header, "messages": session.lines[1:]}
+    (tmp_path / name).write_text(json.dumps(document, sort_keys=sort_keys), "utf-8-sig")
+    pond.import_path(tmp_path / name)
+
+    assert spoken(pond, FIRST) == ["Count", "Three"]
 
 
 def test_a_result_that_a_document_later_cuts_short_stays_whole(pond, chats, tmp_path):

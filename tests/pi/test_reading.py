@@ -33,6 +33,15 @@ def test_a_copy_under_any_name_is_the_same_session(pond, folder):
     assert [(session.id, session.source) for session in pond.sessions()] == [(REAL_ID, "pi-coding-agent")]
 
 
+def test_a_resume_finds_the_file_that_pi_has_under_any_name(pond, home):
+    session = Session(home / ".pi" / "agent" / "sessions" / "--home-dev-project--")
+    session.path = session.path.with_name(session.path.name.replace(FIRST, SECOND))
+    session.turn("Count", "Three")
+    pond.import_path(session.path)
+
+    assert pond.resume(FIRST, "pi").paths == [session.path]
+
+
 def test_its_usual_places_follow_its_settings(home, tmp_path, monkeypatch):
     agent = home / ".pi" / "agent"
     for place in (agent / "sessions", home / "set", home / "variable", home / "moved" / "sessions"):

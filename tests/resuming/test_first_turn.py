@@ -8,7 +8,19 @@ from strands_pond import PondSessionManager
 from strands_pond.testing import ScriptedModel
 
 from ..support.agents import agent_on, chat, repository_manager, said, texts
-from ..support.clients import Bedrock, Claude, ClaudeCode, Codex, Llama, Mistral, Opencode, Strands, StrandsRepository
+from ..support.clients import (
+    Bedrock,
+    Claude,
+    ClaudeCode,
+    Codex,
+    Gemini,
+    Llama,
+    Mistral,
+    Opencode,
+    Pi,
+    Strands,
+    StrandsRepository,
+)
 from ..support.media import pdf, picture
 from .sources import CODEX, OPENCODE, call, document, image, result, spoken, store_messages, turn
 
@@ -19,7 +31,7 @@ def notes(sent):
     return [item.text for item in sent if NOTE in item.text]
 
 
-@pytest.mark.parametrize("client", [Claude, ClaudeCode, Codex, Opencode, Strands, StrandsRepository])
+@pytest.mark.parametrize("client", [Claude, ClaudeCode, Codex, Opencode, Pi, Gemini, Strands, StrandsRepository])
 def test_the_note_reaches_the_model_and_no_reader(filled, start, client):
     client = start(client)
     source, name = (OPENCODE, "opencode") if client.name == "codex" else (CODEX, "Codex")
@@ -94,7 +106,7 @@ def test_a_file_is_what_its_bytes_are_or_is_left_out(pond, data, media_type):
     assert (files, resumed.omitted) == (([(media_type, data)] * 2, {}) if media_type else ([], {"file": 2}))
 
 
-@pytest.mark.parametrize("client", [Bedrock, Llama, Mistral, ClaudeCode, Codex, Opencode])
+@pytest.mark.parametrize("client", [Bedrock, Llama, Mistral, ClaudeCode, Codex, Opencode, Pi, Gemini])
 def test_no_api_refuses_it(pond, start, client):
     jpeg = image(picture("JPEG"))
     messages = [

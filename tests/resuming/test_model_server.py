@@ -125,3 +125,39 @@ def test_some_models_refuse_more(model, model_id, reason):
 
     assert converse(model, *answered) == ""
     assert reason in converse(model, *answered, model_id=model_id)
+
+
+def gemini(model, *turns):
+    contents = [{"role": role, "parts": parts} for role, *parts in turns]
+    httpx.post(f"{model.url}/v1beta/models/gemini-3:generateContent", json={"contents": contents}, trust_env=False)
+    return "".join(model.refusals)
+
+
+ASKED = ("user", {"text": "Count"})
+CALL = {"functionCall": {"name": "look", "args": {}}}
+CALLED = ("model", {**CALL, "thoughtSignature": "c2lnbmVk"})
+RESPONSE = {"functionResponse": {"name": "look", "response": {"output": "3"}}}
+
+
+@pytest.mark.parametrize(
+    ("turns", "reason"),
+    [
+        ([ASKED, CALLED, ASKED], "very next turn"),
+        ([ASKED, CALLED, ("user", RESPONSE, RESPONSE)], "very next turn"),
+        ([("user", RESPONSE)], "very next turn"),
+        ([CALLED, ("user", RESPONSE)], "immediately after a user turn"),
+        ([ASKED, ("model", CALL), ("user", RESPONSE)], "thought_signature"),
+        ([ASKED, CALLED, ("user", {"functionResponse": {"name": "look", "response": "3"}})], "must be objects"),
+        ([("user", {"text": ""})], "needs data"),
+        ([("user",)], "needs parts"),
+        ([("assistant", {"text": "Hi"}), ASKED], "valid role"),
+        ([ASKED, ("model", {"text": "Three"})], "end with a user turn"),
+        ([("user", {"inlineData": {"mimeType": "image/gif", "data": "R0lG"}})], "MIME type"),
+        ([("user", {"inlineData": {"mimeType": "image/png", "data": "R0lG"}})], "input image"),
+    ],
+)
+def test_gemini_has_rules_of_its_own(model, turns, reason):
+    earlier = [ASKED, ("model", CALL), ("user", RESPONSE), ("model", {"text": "Three"})]
+
+    assert gemini(model, *earlier, ASKED, CALLED, ("user", RESPONSE)) == ""
+    assert reason in gemini(model, *turns)

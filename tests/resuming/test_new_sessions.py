@@ -14,7 +14,7 @@ from ..support.agents import chat
 from ..support.stores import TRANSCRIPTS
 from .sources import CLAUDE, CODEX, OPENCODE, STRANDS, import_lines, spoken
 
-CLIENTS = ["claude", "codex", "opencode"]
+CLIENTS = ["claude", "codex", "opencode", "pi", "gemini"]
 PROMPT = {"type": "user", "uuid": "a", "parentUuid": None, "message": {"role": "user", "content": "Hi"}}
 
 
@@ -149,6 +149,12 @@ def test_an_id_that_the_client_cannot_take_is_replaced(pond, tmp_path, session_i
         item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi"}]}
         lines = [{"type": "session_meta", "payload": {"id": session_id}}, {"type": "response_item", "payload": item}]
         import_lines(pond, source.with_suffix(".jsonl"), lines)
+    elif to == "pi":
+        entry = {"type": "message", "message": {"role": "user", "content": "Hi"}}
+        import_lines(pond, source.with_suffix(".jsonl"), [{"type": "session", "id": session_id, "cwd": "/p"}, entry])
+    elif to == "gemini":
+        lines = [{"sessionId": session_id, "projectHash": "x"}, {"id": "a", "type": "user", "content": "Hi"}]
+        import_lines(pond, source.with_suffix(".jsonl"), lines)
     else:
         session_id = f"ses_{session_id}"
         message = {"info": {"id": "msg_1", "role": "user"}, "parts": [{"type": "text", "text": "Hi"}]}
@@ -158,8 +164,8 @@ def test_an_id_that_the_client_cannot_take_is_replaced(pond, tmp_path, session_i
     resumed = pond.resume(session_id, to, folder=folder, write_files=True)
 
     assert (resumed.fidelity, spoken(pond, resumed.session_id)) == ("native", ["Hi"])
-    assert list(files_under(tmp_path / "a")) == resumed.paths
-    assert resumed.paths[0].is_relative_to(folder) and resumed.session_id in resumed.paths[0].name
+    assert [path for path in files_under(tmp_path / "a") if path.name != ".project_root"] == resumed.paths
+    assert resumed.paths[0].is_relative_to(folder) and resumed.session_id[:8] in resumed.paths[0].name
 
 
 def test_a_subpath_cannot_lead_out_of_the_folder(pond, home):

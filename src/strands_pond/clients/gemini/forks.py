@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from ...log import Info, Record, codec
 from ..shared.fields import Json, obj, text
+from ..shared.ids import UUID
 from ..shared.lines import Line
 from ..shared.stamps import micros
 from .lines import PATCH, SET, SPOKEN, id_of, is_header, listed_in, settings_in, updates_in
@@ -81,4 +82,5 @@ def _is_spoken(line: Json) -> bool:
 
 
 def _identity(message: Json) -> str:
-    return codec.digest(message["id"], text(message, "timestamp"))
+    """Some releases give a message a new time when they load it. Only an id that is not random needs that."""
+    return codec.digest(message["id"], "" if UUID.match(message["id"]) else text(message, "timestamp"))

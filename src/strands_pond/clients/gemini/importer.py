@@ -23,8 +23,8 @@ from .messages import read
 from .replay import Replay
 from .stored import Growing, Stored
 
-_DOCUMENT_NAME = re.compile(rf"{layout.PREFIX}\d[\dT-]+-[\w-]+\.json")
-_DOCUMENT_OPENING = re.compile(rb'\s*\{\s*"sessionId"\s*:\s*"[^"]*"\s*,\s*"projectHash"')
+_DOCUMENT_NAME = re.compile(rf"{layout.PREFIX}\d{{4}}-\d\d-\d\dT\d\d-\d\d-[\w-]+\.json", re.IGNORECASE)
+_DOCUMENT_OPENING = re.compile(rb'\A\W*"sessionId"\s*:\s*"[^"]*"\s*,\s*"projectHash"')
 _PATH = re.compile(r"""(?:/|[A-Za-z]:\\)[^\n"'`]{1,300}""")
 _RECENT_LINES = 40
 _PREVIEW = "firstUserMessage"
@@ -51,14 +51,12 @@ class GeminiImporter(Importer):
         return []
 
     def take(self, path: Path) -> bool:
-        if path.suffix != ".json" or not path.is_file():
+        if path.suffix.lower() != ".json" or not path.is_file():
             return False
         if self.job.is_unchanged(stamp := file_stamp(path)):
             return True
-        if not (_DOCUMENT_NAME.fullmatch(path.name) and layout.project_of(path)):
-            with path.open("rb") as file:
-                if not _DOCUMENT_OPENING.search(file.read(1000)):
-                    return False
+        if not (_DOCUMENT_NAME.fullmatch(path.name) or _opens_as_document(path)):
+            return False
         document = Document(path, stamp)
         self._import(document, document.header, document)
         return True
@@ -99,6 +97,12 @@ class GeminiImporter(Importer):
         paths = chain([os.getcwd()], (path for leaf in texts for path in _PATH.findall(leaf)))
         folders = (path[: end.start()] for path in paths for end in re.finditer(r"[/\\\s]|\Z", path))
         return next((folder for folder in folders if layout.hash_of(folder) == wanted), None)
+
+
+def _opens_as_document(path: Path) -> bool:
+    """An export has any name. Other JSON is not parsed."""
+    with path.open("rb") as file:
+        return bool(_DOCUMENT_OPENING.match(file.read(1000)))
 
 
 def _family(path: Path, header: Json) -> tuple[str, Info]:
@@ -149,7 +153,7 @@ def _bearing_on(view: View, lines: list[Json], must_be_whole: bool) -> tuple[Sto
     )
     messages = [line for line in lines if id_of(line)]
     # A result that was only with its call gets a message of its own when the session is next loaded.
-    is_new = all(text(line, "timestamp") >= (since or "") and not line["id"].endswith("_response") for line in messages)
+    is_new = all(text(line, "timestamp") > (since or "") and not line["id"].endswith("_response") for line in messages)
     if is_ordinary and is_new and not must_be_whole and (view.head.info.roots or view.head.info.subagent):
         return recent, False
     return Stored.of(view), True

@@ -27,6 +27,7 @@ _STAND_INS = (
     "[The previous response was interrupted before it completed.]",
     "Binary content received. Proceeding with analysis.",
 )
+_HOOK_CONTEXT = re.compile(r"<hook_context>.*?</hook_context>\s*", re.DOTALL)
 _OWN_COMMAND = "I ran the following shell command:\n```sh\n"
 _ATTACHED = "\n--- Content from referenced files ---"
 _PATCH_FIELDS = {"id", "content", "toolCalls", "updates", "removeIds", "orderIds"}
@@ -59,7 +60,15 @@ def read(line: Json, as_sent: bool = False) -> Message | None:
 
 
 def is_instruction(part: Json) -> bool:
-    return "thought" not in part and text(part, "text").lstrip().startswith(_INSTRUCTIONS)
+    return 0 < len(_instruction_in(part)) == len(text(part, "text"))
+
+
+def _instruction_in(part: Json) -> str:
+    """All of the text, or its start: what a hook adds to a session may be joined to the first prompt."""
+    said = text(part, "text")
+    if "thought" in part or not said.lstrip().startswith(_INSTRUCTIONS):
+        return ""
+    return hooked[0] if (hooked := _HOOK_CONTEXT.match(said)) else said
 
 
 def _prompt(line: Json, as_sent: bool) -> Message:
@@ -67,21 +76,22 @@ def _prompt(line: Json, as_sent: bool) -> Message:
     message = _content("user", given)
     if message.parts and all(part.type == "tool_result" for part in message.parts):
         message.role = "tool"
-    instructions = {text(part, "text") for part in given if is_instruction(part)}
+    instructions = {text(part, "text"): _instruction_in(part) for part in given}
     # What a command of the user's expands to is its content, and the command itself is only shown.
     command = "".join(text(part, "text") for part in parts_of(line, "displayContent"))
-    has_expanded = command.startswith("/") and not message.text.startswith(command.strip())
-    parts, is_supplied = [Part("text", command)] if has_expanded else [], has_expanded
+    is_supplied = command.startswith("/") and not message.text.startswith(command.strip())
+    parts = [Part("text", command)] if is_supplied else []
     for part in message.parts:
-        if part.type == "text" and part.text in instructions:
-            parts.append(replace(part, injected=True))
-        elif part.type == "text":
-            is_supplied |= part.text.startswith(_OWN_COMMAND)
-            typed, mark, files = ("", "", part.text) if is_supplied else part.text.partition(_ATTACHED)
-            is_supplied |= bool(mark)
-            parts += [p for p in (Part("text", typed), Part("text", mark + files, injected=not as_sent)) if p.text]
-        else:
+        if part.type != "text":
             parts.append(part)
+            continue
+        instruction = instructions.get(part.text, "")
+        rest = part.text[len(instruction) :]
+        is_supplied |= rest.startswith(_OWN_COMMAND)
+        typed, mark, files = ("", "", rest) if is_supplied else rest.partition(_ATTACHED)
+        is_supplied |= bool(mark)
+        pieces = ((instruction, True), (typed, False), (mark + files, not as_sent))
+        parts += [Part("text", said, injected) for said, injected in pieces if said]
     return replace(message, parts=parts)
 
 

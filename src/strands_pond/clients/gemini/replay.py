@@ -37,6 +37,8 @@ class Replay:
         """Each message that the conversation has at some time begun with."""
         self._redacted = redacted
         self._callers: dict[str, str] = {}
+        self._holders: dict[str, str] = {}
+        """By a call's id, the message that made it and the first that had its result."""
         for line in lines:
             self.play(line)
 
@@ -61,21 +63,27 @@ class Replay:
 
     def _put(self, message: Json) -> None:
         if message.get("type") == "gemini":
-            self._callers.update((call_id(call), message["id"]) for call in calls_in(message))
-            is_new = self.live and message["id"] not in self.live
-            if is_new and "model" not in message and parts_of(message) == [{"text": ACKNOWLEDGEMENT}]:
-                self.summaries.add(next(reversed(self.live)))
-        elif caller := self._holder_of_results(parts_of(message)):
-            self.originals[message["id"]] = self.originals.get(caller, caller)
+            self._note_reply(message)
+        else:
+            self._note_results(message)
         self.live[message["id"]] = message
 
-    def _holder_of_results(self, parts: list[Json]) -> str | None:
-        """If these parts are only results, the reply that has them already."""
-        answered = [call_id(response) for response in responses_in(parts)]
-        if not answered or any("text" in part for part in parts):
-            return None
-        caller = self._callers.get(answered[0], "")
-        return caller if results_in(self.live.get(caller, {})).keys() >= set(answered) else None
+    def _note_reply(self, reply: Json) -> None:
+        for name in map(call_id, calls_in(reply)):
+            # Where calls have no ids of their own, a later one may have the same name.
+            if self._callers.get(name) != reply["id"]:
+                self._callers[name] = reply["id"]
+                self._holders.pop(name, None)
+        self._holders.update(dict.fromkeys(results_in(reply), id_of(reply)))
+        is_new = self.live and reply["id"] not in self.live
+        if is_new and "model" not in reply and parts_of(reply) == [{"text": ACKNOWLEDGEMENT}]:
+            self.summaries.add(next(reversed(self.live)))
+
+    def _note_results(self, message: Json) -> None:
+        parts = parts_of(message)
+        holders = [self._holders.setdefault(call_id(response), message["id"]) for response in responses_in(parts)]
+        if holders and message["id"] not in holders and not any("text" in part for part in parts):
+            self.originals.setdefault(message["id"], self.originals.get(holders[0]) or holders[0])
 
     def _update(self, update: Json) -> None:
         if message := self.live.get(update["id"]):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...errors import InvalidInputError
 from ..shared.fields import as_object, text
-from ..shared.lines import read_whole
+from ..shared.lines import read_lines, read_whole
 
 
 def agent_folder() -> Path:
@@ -20,8 +20,7 @@ def agent_folder() -> Path:
 
 def chosen_folder(cwd: str) -> Path | None:
     """The one folder for all sessions, if pi is told of one when it runs in `cwd`."""
-    settings = (Path(cwd, ".pi", "settings.json"), agent_folder() / "settings.json")
-    name = os.environ.get("PI_CODING_AGENT_SESSION_DIR") or next(filter(None, map(_session_folder_in, settings)), "")
+    name = os.environ.get("PI_CODING_AGENT_SESSION_DIR") or setting(cwd, "sessionDir")
     return Path(cwd, os.path.expanduser(name)) if name else None
 
 
@@ -33,8 +32,20 @@ def folder_for(cwd: str, sessions: Path | None = None) -> Path:
     return (sessions or agent_folder() / "sessions") / f"--{name}--"
 
 
-def _session_folder_in(settings: Path) -> str:
-    # pi too goes on without settings that it cannot read.
-    with suppress(OSError, ValueError, InvalidInputError):
-        return text(as_object(read_whole(settings)), "sessionDir")
+def file_of(session_id: str, folder: Path) -> Path | None:
+    """It goes by the header, as pi does. Old releases put another id in a file's name."""
+    for path in sorted(folder.glob("*.jsonl")):
+        with suppress(OSError):
+            if (first := next(read_lines(path, []), None)) and first.entry.get("id") == session_id:
+                return path
+    return None
+
+
+def setting(cwd: str, name: str) -> str:
+    """The folder's own, else the user's."""
+    for folder in (Path(cwd, ".pi"), agent_folder()):
+        # pi too goes on without settings that it cannot read.
+        with suppress(OSError, ValueError, InvalidInputError):
+            if value := text(as_object(read_whole(folder / "settings.json")), name):
+                return value
     return ""

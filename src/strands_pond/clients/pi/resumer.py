@@ -39,6 +39,12 @@ class PiResumer(Resumer):
         ]
         if title := " ".join(codec.well_formed(target.title or "").split()):
             entries.insert(0, {"type": NAMING, "timestamp": entries[0]["timestamp"], "name": title})
+        # pi goes on with the last model that a session names, and warns if it has no such one.
+        provider, model = (layout.setting(target.cwd, name) for name in ("defaultProvider", "defaultModel"))
+        if provider and model:
+            entries.append(
+                {"type": "model_change", "timestamp": entries[-1]["timestamp"], "provider": provider, "modelId": model}
+            )
         ids = [None, *(f"{number:08x}" for number in range(1, len(entries) + 1))]
         linked = ({**entry, "id": ids[number + 1], "parentId": ids[number]} for number, entry in enumerate(entries))
         return [Record(MAIN, position, codec.encode(entry)) for position, entry in enumerate([header, *linked])]
@@ -68,7 +74,7 @@ class PiResumer(Resumer):
         started = clock.parse(text(header, "timestamp")) or clock.to_datetime(view.head.info.created_at)
         place = layout.folder_for(cwd, folder)
         new = place / f"{re.sub('[:.]', '-', clock.iso(started))}_{session_id}.jsonl"
-        return {min(place.glob(f"*Z_{session_id}.jsonl"), default=new): b"".join(map(codec.to_line, lines))}
+        return {layout.file_of(session_id, place) or new: b"".join(map(codec.to_line, lines))}
 
     def is_complete(self, path: Path, content: bytes) -> bool:
         return has_lines(path, content, "type")
