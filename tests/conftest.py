@@ -116,13 +116,13 @@ def server_store(pond_program):
         store.close()
 
 
-@pytest.fixture(params=["sqlite", "s3", "server"])
+@pytest.fixture(params=["sqlite", "postgres", "s3", "server"])
 def store(request):
     """An empty store on each backend."""
     return request.getfixturevalue(f"{request.param}_store")
 
 
-@pytest.fixture(params=["sqlite", "s3"])
+@pytest.fixture(params=["sqlite", "postgres", "s3"])
 def own_store(request):
     """An empty store on each backend that has the package's own index, and can erase."""
     return request.getfixturevalue(f"{request.param}_store")

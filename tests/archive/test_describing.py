@@ -142,7 +142,8 @@ def test_the_limit_is_on_the_merged_values(pond):
 
 def test_annotations_are_in_sql_and_in_their_project(own_store):
     pond = own_store.open()
-    query = "SELECT project, search_text, annotations ->> 'rating' AS rating FROM messages WHERE annotations NOT NULL"
+    rating = "CAST(annotations ->> 'rating' AS integer) AS rating"
+    query = f"SELECT project, search_text, {rating} FROM messages WHERE annotations IS NOT NULL"
     for project in ("ann", "bob"):
         chat(pond, "c", "herons?", "trees", project=project)
     for rating in (1, -1):

@@ -1,4 +1,4 @@
-"""Makes a sample store in each format: `python -m tests.package.samples NAME`."""
+"""Makes a sample store in each format: `python -m tests.package.samples NAME [KIND...]`."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from asyncio import run
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from strands.session import SnapshotSessionManager
@@ -16,7 +16,7 @@ from strands_pond.claude import PondSessionStore
 from strands_pond.log import codec
 from strands_pond.testing import Call, Redact
 
-from ..support import programs
+from ..support import postgres, programs
 from ..support.agents import agent_on, chat, repository_manager, returning
 from ..support.stores import BucketStore
 from ..support.wires import HttpWire
@@ -77,34 +77,53 @@ def contents(pond):
     return codec.portable(found | ({"marked": marked} if marked else {}))
 
 
-def main(name):
-    folder = SAMPLES / name
-    folder.mkdir(parents=True)
+def sqlite_sample(folder, home):
+    with Pond(folder / "pond.db") as pond:
+        fill(pond)
+        yield pond, None
+    (folder / "pond.db-index").unlink()
 
-    def save(kind, pond, stored=None):
-        (folder / f"{kind}.json").write_text(json.dumps({"stored": stored, "contents": contents(pond)}) + "\n")
 
-    with tempfile.TemporaryDirectory() as temporary, programs.moto(home := Path(temporary)) as endpoint:
-        settings = {**programs.isolated_settings(home), "AWS_ENDPOINT_URL": endpoint}
-        os.environ.clear()
-        os.environ.update(settings)
+def postgres_sample(folder, home):
+    with postgres.Server() as server, closing(postgres.SchemaStore(server, home)) as store:
+        fill(pond := store.open())
+        # Hosts share the index, so it is part of the format.
+        pond.search("heron", tools=True)
+        yield pond, store.dump()
 
-        with Pond(folder / "pond.db") as pond:
-            fill(pond), save("sqlite", pond)
-        (folder / "pond.db-index").unlink()
 
+def s3_sample(folder, home):
+    with programs.moto(home) as endpoint:
+        os.environ["AWS_ENDPOINT_URL"] = endpoint
         bucket = BucketStore(home, versioned=False)
         fill(bucket.open()), bucket.close()
         bodies = {
             v["Key"]: bucket.client.get_object(Bucket=bucket.bucket, Key=v["Key"])["Body"].read()
             for v in bucket.versions()
         }
-        save("s3", bucket.open(), {key: base64.b64encode(body).decode() for key, body in bodies.items()})
+        yield bucket.open(), {key: base64.b64encode(body).decode() for key, body in bodies.items()}
 
-        with programs.PondProgram(home / "server").serve() as url:
-            fill(pond := Pond(url, transport=(wire := HttpWire())))
-            save("server", pond, [json.loads(r.content) for r in wire.requests if r.url.path.endswith("ingest")])
+
+def server_sample(folder, home):
+    with programs.PondProgram(home / "server").serve() as url:
+        fill(pond := Pond(url, transport=(wire := HttpWire())))
+        yield pond, [json.loads(r.content) for r in wire.requests if r.url.path.endswith("ingest")]
+
+
+KINDS = {"sqlite": sqlite_sample, "postgres": postgres_sample, "s3": s3_sample, "server": server_sample}
+
+
+def main(name, *kinds):
+    folder = SAMPLES / name
+    folder.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        settings = programs.isolated_settings(home := Path(temporary))
+        os.environ.clear()
+        os.environ.update(settings)
+        for kind in kinds or KINDS:
+            for pond, stored in KINDS[kind](folder, home):
+                (folder / f"{kind}.json").write_text(json.dumps({"stored": stored, "contents": contents(pond)}) + "\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -13,12 +13,14 @@ from ..support.agents import chat, texts
 from .samples import SAMPLES, contents
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
-def test_a_sample_opens_whole(store, sample):
-    saved = json.loads((sample / f"{store.kind}.json").read_text())
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*/*.json")), ids=lambda path: f"{path.stem}-{path.parent.name}")
+def test_a_sample_opens_whole(request, path):
+    store, sample, saved = request.getfixturevalue(f"{path.stem}_store"), path.parent, json.loads(path.read_text())
     if store.kind == "sqlite":
         store.folder.mkdir()
         shutil.copy(sample / "pond.db", store.url)
+    elif store.kind == "postgres":
+        store.restore(saved["stored"])
     elif store.kind == "s3":
         for key, body in saved["stored"].items():
             store.client.put_object(Bucket=store.bucket, Key=key, Body=base64.b64decode(body))

@@ -16,6 +16,8 @@ SIGNED_THOUGHTS = {
     "codex": Raw(
         {"type": "reasoning", "summary": [{"type": "summary_text", "text": THOUGHT}], "encrypted_content": "signed"}
     ),
+    "pi": Raw({"type": "thinking", "thinking": THOUGHT, "signature": "signed"}),
+    "gemini": Raw({"text": f"**A key** {THOUGHT}", "thought": True}),
 }
 CURRENT = [(driver, release) for driver, release in RELEASES if release is None or "opencode/cli" in release]
 

@@ -21,7 +21,6 @@ from ..support.bulk import store_lines
 from ..support.postgres import Bouncer, SchemaStore, Server
 from .test_contract import INFO, KEY, append, backend_of, contents, entry
 
-WRITE = b".write("
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
 
 
@@ -136,13 +135,13 @@ def test_a_writer_that_keeps_losing_the_race_gets_its_turn(postgres_store):
     assert [b"mine" in body for _, _, body in contents(backend)] == [False] * len(runs) + [True, False]
 
 
-@pytest.mark.parametrize(("marker", "size"), [(WRITE, 1), (b"COMMIT\0", 5_000_000)])
+@pytest.mark.parametrize(("marker", "size"), [(b"second", 1), (b"COMMIT\0", 5_000_000)])
 def test_a_commit_whose_answer_was_lost_is_not_doubled(relay, relayed, marker, size):
     backend = relayed._scope.store
     append(backend, "first")
     relay.once(marker, "lose the answer")
 
-    append(backend, "x" * size), append(backend, "third")
+    append(backend, "second" + "x" * size), append(backend, "third")
 
     assert relay.fault is None and [slot for _, slot, _ in contents(backend)] == [0, 1, 2]
 
@@ -161,7 +160,7 @@ def test_an_agent_carries_on_when_it_cannot_learn_whether_it_committed(relay, re
 
 def test_a_lost_request_is_an_error_and_can_be_repeated(relay, relayed):
     store, key = PondSessionStore(relayed), {"project_key": "-p", "session_id": "s"}
-    relay.once(WRITE, "lose the request")
+    relay.once(b"tag", "lose the request")
 
     with pytest.raises(UnavailableError):
         asyncio.run(store.append(key, [{"type": "tag"}]))

@@ -150,16 +150,30 @@ class SchemaStore(Store):
             cursor = connection.execute(statement, params)
             return cursor.fetchall() if cursor.description else None
 
+    def dump(self):
+        """All of it as SQL, under the usual name for its schema."""
+        return self._pg_dump("--no-owner").decode().replace(self.schema, "strands_pond")
+
+    def restore(self, dump):
+        command = [self.server.programs / "psql", "-v", "ON_ERROR_STOP=1", self.server.url]
+        subprocess.run(
+            command, input=dump.replace("strands_pond", self.schema).encode(), capture_output=True, check=True
+        )
+
     def raw(self):
         """What `pg_dump` gives of the data, with its bytes decoded."""
-        command = [self.server.programs / "pg_dump", "--data-only", "-n", self.schema, self.server.admin_url()]
-        dump = subprocess.run(command, capture_output=True, check=True).stdout
-        rows = b"".join(re.findall(rb"^COPY [^\n]*\n(.*?)^\\\.$", dump, re.MULTILINE | re.DOTALL))
+        rows = b"".join(
+            re.findall(rb"^COPY [^\n]*\n(.*?)^\\\.$", self._pg_dump("--data-only"), re.MULTILINE | re.DOTALL)
+        )
         return re.sub(rb"\\\\x((?:[0-9a-f]{2})+)", lambda match: bytes.fromhex(match[1].decode()), rows)
 
     def close(self):
         super().close()
         self.server.as_admin(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")
+
+    def _pg_dump(self, option):
+        command = [self.server.programs / "pg_dump", option, "-n", self.schema, self.server.admin_url()]
+        return subprocess.run(command, capture_output=True, check=True).stdout
 
 
 class Relay:

@@ -1,17 +1,17 @@
 """One connection: its statements, its transactions, and the server's errors as the package's own.
 
-Nothing is left on the server between transactions, neither a setting nor a prepared statement, since behind PgBouncer
-the next one may be another client's.
+No setting or lock is left on the server between transactions, since behind PgBouncer the next may be another client's.
+A statement is prepared only where there is no such pooler in between.
 """
 
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg import errors
-from psycopg.pq import TransactionStatus
+from psycopg import errors, generators
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 
 from ...errors import DamagedError, InvalidInputError, PondError, UnavailableError
 from .address import Address
@@ -25,6 +25,9 @@ WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}; SET LOCAL idle_in
 """A host that freezes loses its locks before those who wait for them give up."""
 
 
+_MISSING = (errors.UndefinedTable, errors.UndefinedColumn, errors.UndefinedFunction, errors.InvalidSchemaName)
+
+
 class RacedError(UnavailableError):
     """The server undid a transaction in favour of another."""
 
@@ -36,6 +39,25 @@ class Connection(psycopg.Connection[Row]):
     patience: float
     """For how many seconds the server may be silent."""
     has_missed_tables = False
+    has_prepared = False
+
+    def call(self, statement: str | bytes, params: Sequence[bytes | None], formats: Sequence[Format]) -> int | None:
+        """The number that a statement gives, if any. Every append comes here, so this goes straight to libpq.
+
+        Bytes are the name of a prepared statement.
+        """
+        try:
+            if isinstance(statement, bytes):
+                self.pgconn.send_query_prepared(statement, params, formats)
+            else:
+                self.pgconn.send_query_params(self.placed(statement), params, None, formats)
+            result = self.wait(generators.execute(self.pgconn))[0]
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+        except psycopg.Error as error:
+            raise self.explain(error) from None
+        number = result.get_value(0, 0) if result.ntuples else None
+        return None if number is None else int(number)
 
     def ask(self, statement: str, *params: Any) -> list[Row]:
         """One statement, whose parameters are `$1`, `$2` and so on."""
@@ -88,14 +110,16 @@ class Connection(psycopg.Connection[Row]):
         finally:
             self.patience = usual
 
-    def settle(self) -> None:
-        """Undo whatever is open, or else close."""
-        status = self.pgconn.transaction_status
+    def settle(self) -> bool:
+        """Undo whatever is open, or else close. Whether the connection can be used again."""
+        if (status := self.pgconn.transaction_status) == TransactionStatus.IDLE:
+            return True
         if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             with suppress(PondError):
                 self.script("ROLLBACK")
-        if self.pgconn.transaction_status != TransactionStatus.IDLE:
-            self.pgconn.finish()
+                return True
+        self.pgconn.finish()
+        return False
 
     def is_alive(self) -> bool:
         """Whether the server has not hung up, which takes no round trip to tell."""
@@ -105,13 +129,14 @@ class Connection(psycopg.Connection[Row]):
             self.pgconn.consume_input()
         except psycopg.Error:
             self.pgconn.finish()
-        return not self.closed
+            return False
+        return True
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(_impatient(gen, self.patience), *args, **kwargs)
 
     def explain(self, error: psycopg.Error) -> PondError:
-        if isinstance(error, errors.UndefinedTable | errors.UndefinedFunction | errors.InvalidSchemaName):
+        if isinstance(error, _MISSING):
             self.has_missed_tables = True
             return UnavailableError(f"The pond at {self.address.url} was dropped or changed. Open it again.")
         return explain(error, self.address)

@@ -6,14 +6,15 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from ...errors import UnavailableError
+from ...errors import PondError, UnavailableError
 from ...system import forks
 from .address import Address
 from .connection import READING, Connection, Row, explain
@@ -23,74 +24,29 @@ _MOST_THREADS = 16
 _POOL_NAME = "strands-pond"
 _POLL_SECONDS = 0.05
 
+_Pooled = tuple[ConnectionPool[Connection], Connection]
+
 _inherited: list[object] = []
 """A forked child keeps its parent's pools for ever, since dropping one takes locks that may never be released."""
 
 
-class _Dialler:
-    """Makes a pool's connections. The pool does that in a thread, and would keep from its callers why it failed."""
-
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._address, self._timeout = address, timeout
-        self.made: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self.failure: tuple[float, psycopg.Error] | None = None
-
-    def connect(self, *_: Any, **__: Any) -> Connection:
-        defaults = {
-            "fallback_application_name": _POOL_NAME,
-            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or math.ceil(min(self._timeout, 10)),
-        }
-        settings: dict[str, Any] = {**defaults, **self._address.settings, "client_encoding": "UTF8"}
-        try:
-            connection = Connection.connect(
-                autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings
-            )
-        except psycopg.Error as error:
-            self.failure = (time.monotonic(), error)
-            raise
-        connection.address, connection.patience = self._address, self._timeout
-        with forks.barred:
-            self.made.add(connection)
-        return connection
-
-    def failure_since(self, moment: float) -> psycopg.Error | None:
-        """While some connections are open, the server may only be full, and one of those will come back."""
-        with forks.barred:
-            is_cut_off = all(connection.closed for connection in self.made)
-        return self.failure[1] if self.failure and self.failure[0] >= moment and is_cut_off else None
-
-
 class Database(forks.Watcher):
-    _pool: ConnectionPool[Connection] | None
-
     def __init__(self, address: Address, timeout: float) -> None:
-        self.address, self.timeout = address, timeout
-        self.has_missed_tables = False
-        self._reset()
+        self.address, self._timeout = address, timeout
+        self._set_up: list[Callable[[Connection], None]] = []
+        self._lender = _Lender(_Dialler(address, timeout, self._set_up))
         forks.watch(self)
 
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        """Any transaction that is left open is undone."""
-        held, room = vars(self._thread).setdefault("held", []), self._room
-        is_first = not held
-        if is_first and not room.acquire(timeout=min(self.timeout, threading.TIMEOUT_MAX)):
-            raise self._busy()
-        try:
-            pool, connection = self._take()
-            held.append(connection)
-            try:
-                yield connection
-            finally:
-                held.remove(connection)
-                # After a fork inside the block, the connection is the parent's.
-                if room is self._room:
-                    self.has_missed_tables |= connection.has_missed_tables
-                    connection.settle()
-                    pool.putconn(connection)
-        finally:
-            if is_first:
-                room.release()
+    @property
+    def has_missed_tables(self) -> bool:
+        return self._lender.dialler.has_missed_tables
+
+    def on_connect(self, set_up: Callable[[Connection], None]) -> None:
+        self._set_up.append(set_up)
+
+    def connection(self) -> "_Loan":
+        """For a `with` block. Any transaction that it leaves open is undone."""
+        return _Loan(self._lender)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -105,46 +61,117 @@ class Database(forks.Watcher):
 
     def release(self) -> None:
         """A connection that is in use is closed when its work is done."""
+        self._lender.release()
+
+    def after_fork_in_child(self) -> None:
+        self._lender.disown()
+        self._lender = _Lender(_Dialler(self.address, self._timeout, self._set_up))
+
+
+class _Loan:
+    """A class, since every append pays for it."""
+
+    def __init__(self, lender: "_Lender") -> None:
+        self._lender = lender
+
+    def __enter__(self) -> Connection:
+        # A generator may end its block in another thread.
+        self._loans: list[_Loan] = vars(self._lender.thread).setdefault("loans", [])
+        if not self._loans:
+            self._lender.wait_for_room()
+        self._loans.append(self)
+        try:
+            self._pooled = self._lender.take()
+        except BaseException:
+            self._leave()
+            raise
+        return self._pooled[1]
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._lender.give_back(self._pooled)
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        self._loans.remove(self)
+        if not self._loans:
+            self._lender.room.put(None)
+
+
+class _Lender:
+    """One process's connections."""
+
+    def __init__(self, dialler: "_Dialler") -> None:
+        self.dialler, self._address, self._timeout = dialler, dialler.address, dialler.timeout
+        self._is_disowned = False
+        self.thread = threading.local()
+        self.room: SimpleQueue[None] = SimpleQueue()
+        for _ in range(_MOST_THREADS):
+            self.room.put(None)
+        self._lock = threading.Lock()
+        self._pool: ConnectionPool[Connection] | None = None
+        self._latest: _Pooled | None = None
+        """It is kept out of the pool, which would hand out the one that has been idle for longest."""
+
+    def wait_for_room(self) -> None:
+        try:
+            self.room.get(timeout=min(self._timeout, threading.TIMEOUT_MAX))
+        except Empty:
+            raise self._busy() from None
+
+    def take(self) -> _Pooled:
+        asked_at = time.monotonic()
+        while time.monotonic() < asked_at + self._timeout:
+            with self._lock:
+                pooled, self._latest = self._latest, None
+            if pooled := pooled or self._from_pool(asked_at):
+                if pooled[1].is_alive():
+                    return pooled
+                pooled[0].putconn(pooled[1])
+        raise self._busy()
+
+    def give_back(self, pooled: _Pooled) -> None:
+        if self._is_disowned:
+            return
+        pool, connection = pooled
+        self.dialler.has_missed_tables |= connection.has_missed_tables
+        is_usable = connection.settle()
         with self._lock:
-            pool, self._pool = self._pool, None
+            if is_usable and pool is self._pool and self._latest is None:
+                self._latest = pooled
+                return
+        pool.putconn(connection)
+
+    def release(self) -> None:
+        with self._lock:
+            pool, latest, self._pool, self._latest = self._pool, self._latest, None, None
+        if latest:
+            latest[1].close()
         if pool:
             pool.close(timeout=0.1)
 
-    def after_fork_in_child(self) -> None:
-        # If the child kept the sockets open, the server would not notice the parent's death, nor free its locks.
+    def disown(self) -> None:
+        """If a child kept the sockets open, the server would not notice its parent's death, nor free its locks."""
+        self._is_disowned = True
+        _inherited.append(self)
         with open(os.devnull) as nothing:
-            for connection in self._dialler.made:
+            for connection in self.dialler.made:
                 with suppress(psycopg.Error):
                     os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
-        _inherited.append(self._pool)
-        self._reset()
 
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._room = threading.Semaphore(_MOST_THREADS)
-        self._thread = threading.local()
-        self._dialler = _Dialler(self.address, self.timeout)
-        self._pool = None
+    def _from_pool(self, asked_at: float) -> _Pooled | None:
+        pool = self._opened()
+        with suppress(PoolTimeout, PoolClosed):
+            return pool, pool.getconn(_POLL_SECONDS)
+        if failure := self.dialler.failure_since(asked_at):
+            raise type(failure)(*failure.args)
+        return None
 
-    def _take(self) -> tuple[ConnectionPool[Connection], Connection]:
-        asked_at = time.monotonic()
-        while time.monotonic() < asked_at + self.timeout:
-            pool = self._pool or self._open()
-            try:
-                connection = pool.getconn(_POLL_SECONDS)
-            except (PoolTimeout, PoolClosed):
-                if failure := self._dialler.failure_since(asked_at):
-                    raise explain(failure, self.address) from None
-                continue
-            if connection.is_alive():
-                return pool, connection
-            pool.putconn(connection)
-        raise self._busy()
-
-    def _open(self) -> ConnectionPool[Connection]:
+    def _opened(self) -> ConnectionPool[Connection]:
         with self._lock:
             if self._pool is None:
-                dialler: Any = self._dialler
+                dialler: Any = self.dialler
                 self._pool = ConnectionPool(
                     connection_class=dialler,
                     name=_POOL_NAME,
@@ -159,7 +186,50 @@ class Database(forks.Watcher):
             return self._pool
 
     def _busy(self) -> UnavailableError:
-        return UnavailableError(f"No connection to {self.address.url} could be had in {self.timeout:g} seconds.")
+        return UnavailableError(f"No connection to {self._address.url} could be had in {self._timeout:g} seconds.")
+
+
+class _Dialler:
+    """Makes a pool's connections. The pool does that in a thread, and would keep from its callers why it failed."""
+
+    def __init__(self, address: Address, timeout: float, set_up: list[Callable[[Connection], None]]) -> None:
+        self.address, self.timeout, self._set_up = address, timeout, set_up
+        self.made: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self.has_missed_tables = False
+        self._failure: tuple[float, PondError] | None = None
+
+    def connect(self, *_: Any, **__: Any) -> Connection:
+        defaults = {
+            "fallback_application_name": _POOL_NAME,
+            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or math.ceil(min(self.timeout, 10)),
+        }
+        settings: dict[str, Any] = {**defaults, **self.address.settings, "client_encoding": "UTF8"}
+        try:
+            connection = Connection.connect(
+                autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings
+            )
+        except (psycopg.Error, UnicodeError) as error:
+            cause = error if isinstance(error, psycopg.Error) else psycopg.OperationalError("the host is no valid name")
+            self._failure = (time.monotonic(), explain(cause, self.address))
+            raise
+        connection.address, connection.patience = self.address, self.timeout
+        with forks.barred:
+            self.made.add(connection)
+        try:
+            for set_up in self._set_up:
+                set_up(connection)
+        except PondError as error:
+            self.has_missed_tables |= connection.has_missed_tables
+            connection.close()
+            self._failure = (time.monotonic(), error)
+            raise
+        return connection
+
+    def failure_since(self, moment: float) -> PondError | None:
+        """While some connections are open, the server may only be full, and one of those will come back."""
+        with forks.barred:
+            is_cut_off = all(connection.closed for connection in self.made)
+        return self._failure[1] if self._failure and self._failure[0] >= moment and is_cut_off else None
 
 
 def _is_of_another_pool(record: logging.LogRecord) -> bool:

@@ -76,15 +76,18 @@ class Deriver:
         if message is None:
             return {}
         row, *others = message_rows(self._head, record, message)
-        columns: Columns = {"stream_name": storable(row.stream), "role": row.role, "at": row.at}
+        columns = _content(record, message, alone or Message("system", [])) | _billed(row)
+        columns.update(stream_name=storable(row.stream), role=row.role, at=row.at)
         if row.response or others:
-            columns |= {"response": row.response, "others": list(map(_billed, others)) or None}
-        return columns | _billed(row) | _content(record, message, alone or Message("system", []))
+            columns.update(response=row.response, others=_json(list(map(_billed, others))) if others else None)
+        return columns
 
 
 def _billed(row: MessageRow) -> Columns:
-    tokens = {name: count for name in TOKEN_COLUMNS if (count := getattr(row, name)) is not None}
-    return {"message_id": storable(row.message_id or ""), "model": row.model and storable(row.model), **tokens}
+    columns: Columns = {"message_id": storable(row.message_id or ""), "model": row.model and storable(row.model)}
+    if row.input_tokens is not None:
+        columns.update((name, getattr(row, name)) for name in TOKEN_COLUMNS)
+    return columns
 
 
 def _content(record: Record, message: Message, alone: Message) -> Columns:

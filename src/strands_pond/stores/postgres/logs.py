@@ -156,7 +156,7 @@ class Logs(forks.Watcher):
     def _was_made(self, write: Write) -> bool:
         """After a lost answer, the log's token tells. The lock waits for a commit that is still under way."""
         with suppress(PondError):
-            rows = self._database.ask("SELECT token FROM pond.logs WHERE key = $1 FOR SHARE", write.log_key)
+            rows = self._database.ask("SELECT token FROM pond.logs WHERE key = $1 FOR SHARE", write.head.key.digests[1])
             return rows == [(write.token,)]
         return False
 

@@ -1,7 +1,6 @@
 """Reading a session in few round trips: what is small comes with its head, and the rest when it is asked for."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -102,8 +101,11 @@ class Known(Struct):
 
     @property
     def size(self) -> int:
-        records = [*filter(None, self.values.values()), *(r for tail in self.tails.values() for r in tail.records)]
-        return sum(len(record.body) + 200 for record in records) + 200 * len(self.ends or ())
+        size = 200 * len(self.ends or ())
+        for records in (self.values.values(), *[tail.records for tail in self.tails.values()]):
+            for record in records:
+                size += 200 + (len(record.body) if record else 0)
+        return size
 
 
 class Absent(NamedTuple):
@@ -151,10 +153,10 @@ class PostgresView(Streaming):
     def __init__(self, known: Known, ask: Ask) -> None:
         """`ask` runs a statement, whose first parameter is the log, on the session as it was known."""
         self.head, self.log, self.token = known.head, known.log, known.token
-        self._ask = ask
+        self.known, self._ask = known, ask
         self._ends, self.has_all_values = known.ends, known.has_all_values
         self.values, self.tails = known.values.copy(), known.tails.copy()
-        self._round_trips = Counter[str | None]()
+        self._round_trips: dict[str | None, int] = {}
         """Those made for the entries of each stream, and for values."""
 
     @property
@@ -242,8 +244,7 @@ class PostgresView(Streaming):
 
     def _count_round_trip(self, stream: str | None, first: int) -> int:
         """How many there have been, each time that the number has grown fourfold. Otherwise 0."""
-        self._round_trips[stream] += 1
-        count = self._round_trips[stream]
+        count = self._round_trips[stream] = self._round_trips.get(stream, 0) + 1
         return count if count >= first and count.bit_count() == 1 and count.bit_length() % 2 else 0
 
     def _entries(self, stream: str, condition: str, *params: Any) -> list[Record]:

@@ -122,6 +122,12 @@ def _text(name: str) -> str:
     return f"convert_from({_slice(name)}, 'UTF8')"
 
 
+REPLACE_VALUE = """
+    ON CONFLICT (log, stream, name) DO UPDATE SET
+        id = excluded.id, seq = excluded.seq, marks = excluded.marks, checksum = excluded.checksum,
+        body = excluded.body, message_id = excluded.message_id, annotations = excluded.annotations
+"""
+
 # One call is a whole write: see `writing.py`. It gives the log's id, or NULL if another writer came first. A function
 # keeps its statements' plans, even behind PgBouncer. It is told its schema, so that this can be renamed.
 _WRITE = f"""
@@ -194,12 +200,13 @@ _WRITE = f"""
             INSERT INTO entries
             SELECT log_id, r.position, nextval('record_ids'), seq, marks, stream, whole_stream, checksum,
                 {_slice("body")}, at, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
-                stream_name, message_id, role, model, response, {_text("search_text")}, {_text("parts")}::jsonb, others
+                stream_name, message_id, role, model, response, {_text("search_text")}, {_text("parts")}::jsonb,
+                {_text("others")}::jsonb
             FROM jsonb_to_recordset(step->'entries') AS r(
                 position bigint, seq bigint, marks integer, stream bytea, whole_stream bytea, checksum bytea,
                 body integer[], at bigint, input_tokens bigint, output_tokens bigint, cache_read_tokens bigint,
                 cache_write_tokens bigint, stream_name text, message_id text, role text, model text, response text,
-                search_text integer[], parts integer[], others jsonb)
+                search_text integer[], parts integer[], others integer[])
             ON CONFLICT (log, stream, position) DO UPDATE SET
                 id = excluded.id, marks = excluded.marks, checksum = excluded.checksum, body = excluded.body,
                 at = excluded.at, input_tokens = excluded.input_tokens, output_tokens = excluded.output_tokens,
@@ -215,9 +222,7 @@ _WRITE = f"""
             FROM jsonb_to_recordset(step->'values') AS r(
                 is_searchable boolean, seq bigint, marks integer, stream bytea, whole_stream bytea, name bytea,
                 whole_name bytea, checksum bytea, body integer[], message_id text, annotations integer[])
-            ON CONFLICT (log, stream, name) DO UPDATE SET
-                id = excluded.id, seq = excluded.seq, marks = excluded.marks, checksum = excluded.checksum,
-                body = excluded.body, message_id = excluded.message_id, annotations = excluded.annotations;
+            {REPLACE_VALUE};
         END IF;
         IF step ? 'purge' THEN
             INSERT INTO purges (project_key, log) SELECT project_key, id FROM logs WHERE id = log_id;
@@ -285,7 +290,7 @@ VIEWS = {
 _CREATE_VIEWS = [f"CREATE VIEW pond.{name} AS {query.format(scope='true')}" for name, query in VIEWS.items()]
 
 # Append only. The format version is the number of migrations applied. Hosts of an earlier version may still be running,
-# so a migration that they must not write past has to drop or replace the function `write`.
+# so a migration that they must not write past has to rename the column `token`, which every write uses.
 MIGRATIONS = {
     "logs": [_TABLES, _INDEX_TABLES, _COLUMN_SETTINGS, _WRITE, *_CREATE_VIEWS],
 }

@@ -14,7 +14,7 @@ from .. import Options
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..columns import head_from, listed
 from ..tokens import TokenCount
-from . import checking, keys, schema, sql
+from . import checking, keys, prepared, schema, sql
 from .address import Address
 from .connection import Connection, as_array
 from .database import Database
@@ -48,6 +48,8 @@ class PostgresStore(Erasing):
         try:
             with self._database.connection() as connection:
                 self._identity = schema.prepare(connection, options.create)
+                prepared.prepare(connection)
+            self._database.on_connect(prepared.prepare)
         except BaseException:
             self._database.release()
             raise

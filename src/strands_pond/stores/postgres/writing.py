@@ -6,25 +6,27 @@ is one step, or if it is large, several in a transaction.
 
 import secrets
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
+from psycopg.pq import Format
 
 from ...log import Change, Head, Info, Key, Record, codec
 from ...log.limits import MIB
 from ..columns import checksum_of
-from . import derived, keys
+from . import derived, keys, prepared
 from .connection import Connection
 from .derived import Columns
 from .reading import FIRST_VALUES, Absent, Known, PostgresView, Tail, kept
 
 STEP_BYTES = 8 * MIB
 _ROW_BYTES = 500
-_KEPT_ENTRIES = 8
-_KEPT_ENTRY_BYTES = 64_000
+_KEPT_BYTES = 500_000
 
-_WRITE = "SELECT pond.write($1, $2::jsonb, $3)"
+_WRITE = "SELECT pond.write($1, $2, $3)"
+_WRITE_FORMATS = (Format.TEXT, Format.TEXT, Format.BINARY)
 _WRITE_MANY = "SELECT pond.write($1, step, $3) FROM jsonb_array_elements($2::jsonb) AS step"
+
+_json = msgspec.json.Encoder().encode
 
 
 class Rederiving(Change):
@@ -43,28 +45,18 @@ class Write:
         self.head = change.applied_to(key, view.head if view else None)
         self.token = secrets.randbits(62) + 1
         self.purges = change.purge and view is not None
-        project_key, self.log_key = key.digests
-        self._every_step: Columns = {
-            "key": self.log_key,
-            "token": self.token,
-            "version": self.head.version,
-            "updated_at": self.head.updated_at,
-            "derived_by": derived.version_for(self.head),
-            **({} if fsync else {"lax": True}),
-        }
-        self._first_step: Columns = {"old_token": view.token if view else 0}
-        self._info = change.info and change.info.encode()
+        self._fsync, self._info = fsync, change.info and change.info.encode()
+        self._besides: Columns = {"purge": True} if self.purges else {}
+        """What its first step has to do besides putting records."""
         if isinstance(before, Absent):
             change.check_against(key, before.tombstones)
-            self._first_step["new"] = _identity(key, project_key, self.head.epoch, len(before.tombstones))
-        if self.purges:
-            self._first_step["purge"] = True
+            self._besides["new"] = _identity(key, self.head.epoch, len(before.tombstones))
         if view and any(isinstance(r.slot, int) and r.slot < view.end(r.stream) for r in change.records):
-            self._first_step["rewrites"] = True
+            self._besides["rewrites"] = True
 
         if isinstance(change, Rederiving):
             self._removed, self._records = list[Record](), list(change.records)
-            self._first_step["rederives"] = True
+            self._besides["rederives"] = True
         else:
             self._removed, self._records = _net(change.records, view.head.version if view else 0)
         derive = derived.Deriver(view, self.head, [*self._removed, *self._records])
@@ -72,46 +64,70 @@ class Write:
         self._rows += [(record, _row(record) | derive(record)) for record in self._records]
         self.size = _ROW_BYTES + sum(map(_size_of, change.records))
 
+    def as_prepared(self) -> tuple[bytes, list[bytes | None], Sequence[Format]] | None:
+        """The name, parameters and formats of a prepared statement that makes it, if there is one."""
+        view, head, rows = self._view, self.head, [columns for _, columns in self._rows]
+        if view is None or self._besides or self._info or self._removed or not self._fsync:
+            return None
+        if len(rows) == 1 and "position" in rows[0]:
+            statement = prepared.ADD_ENTRY
+        elif len(rows) in prepared.PUT_VALUES and not any("position" in row or "is_searchable" in row for row in rows):
+            statement = prepared.PUT_VALUES[len(rows)]
+        else:
+            return None
+        log = (view.log, view.token, self.token, head.version, head.updated_at, derived.version_for(head))
+        return statement.name, statement.params(log, rows), statement.formats
+
     def steps(self, blob: "Blob") -> Iterator[Columns]:
         """Each step is to be sent, and the blob emptied, before the next is taken."""
-        step, size = self._every_step | self._first_step, 0
+        every_step: Columns = {
+            "key": self.head.key.digests[1],
+            "old_token": self.token,
+            "token": self.token,
+            "version": self.head.version,
+            "updated_at": self.head.updated_at,
+            "derived_by": derived.version_for(self.head),
+            **({} if self._fsync else {"lax": True}),
+        }
+        step, size = every_step | self._besides, 0
+        step["old_token"] = self._view.token if self._view else 0
         if self._info:
             step["described"] = blob.holding({"info": self._info, **derived.of_session(self.head)})
         for record, columns in self._rows:
             if size > STEP_BYTES:
                 yield step
-                step, size = self._every_step | {"old_token": self.token}, 0
+                step, size = every_step.copy(), 0
             kind = "entries" if isinstance(record.slot, int) else "values"
             step.setdefault(kind if record.body else f"removed_{kind}", []).append(blob.holding(columns))
             size += _size_of(record)
         yield step
 
     def known_after(self, log: int) -> Known | None:
-        """What the next plan is likeliest to ask: each stream's end and last entries, and the small values."""
+        """What the next plan is likeliest to ask: each stream's end, the small values, and the latest entries."""
         view = self._view
-        if any(isinstance(record.slot, int) for record in self._removed):
-            return None
-        ends, tails = (view.ends.copy(), view.tails) if view else ({}, {})
-        values, has_all_values = (view.values, view.has_all_values) if view else ({}, True)
-        values = values | {(record.stream, str(record.slot)): None for record in self._removed}
-        added: dict[str, Tail | None] = {}
-        for record in self._records:
-            stream = record.stream
-            if isinstance(record.slot, str):
-                values[stream, record.slot] = kept(record)
+        ends, tails, values = (view.ends.copy(), {}, view.values.copy()) if view else ({}, dict[str, Tail](), {})
+        has_all_values, keeps_entries = view is None or view.has_all_values, self.size <= _KEPT_BYTES
+        for record in (*self._removed, *self._records):
+            stream, slot = record.stream, record.slot
+            if isinstance(slot, str):
+                values[stream, slot] = kept(record) if record.body else None
+            elif not record.body:
+                return None
+            elif slot >= (end := ends.get(stream, 0)):
+                if stream not in tails:
+                    tails[stream] = _last_of(view.known.tails.get(stream) if view else None, end)
+                tails[stream].records.append(record)
+                ends[stream] = slot + 1
             else:
-                end = ends.get(stream, 0)
-                tail = added.get(stream, tails.get(stream)) or Tail(end, [])
-                added[stream] = _extended(tail, record) if record.slot >= end else None
-                ends[stream] = max(end, record.slot + 1)
+                # Only the server knows the `seq` of one that takes another's place.
+                keeps_entries = False
         if len(values) > 4 * FIRST_VALUES:
             values, has_all_values = {}, False
+        if view and not tails:
+            tails = view.known.tails
         # The caller may change what it put in the info.
         head = msgspec.structs.replace(self.head, info=Info.decode(self._info)) if self._info else self.head
-        short = {
-            stream: tail for stream, tail in (tails | added).items() if tail and len(tail.records) <= _KEPT_ENTRIES
-        }
-        return Known(log, self.token, head, ends, values, has_all_values, short)
+        return Known(log, self.token, head, ends, values, has_all_values, tails if keeps_entries else {})
 
 
 class Blob:
@@ -135,10 +151,11 @@ class Blob:
 
 def send(connection: Connection, write: Write) -> int | None:
     """The log's id, or None if another writer came first. One over `STEP_BYTES` must be sent in a transaction."""
-    blob, log = Blob(), None
+    if connection.has_prepared and (call := write.as_prepared()):
+        return connection.call(*call)
+    blob, log, schema = Blob(), None, connection.address.schema.encode()
     for step in write.steps(blob):
-        [(log,)] = connection.ask(_WRITE, connection.address.schema, _json(step), blob.emptied())
-        if log is None:
+        if (log := connection.call(_WRITE, (schema, _json(step), blob.emptied()), _WRITE_FORMATS)) is None:
             break
     return log
 
@@ -147,18 +164,15 @@ def send_many(connection: Connection, writes: Sequence[Write]) -> list[int | Non
     """`send` for small writes to different sessions, in one commit."""
     blob = Blob()
     steps = [step for write in writes for step in write.steps(blob)]
-    return [log for (log,) in connection.ask(_WRITE_MANY, connection.address.schema, _json(steps), blob.emptied())]
+    rows = connection.ask(_WRITE_MANY, connection.address.schema, _json(steps).decode(), blob.emptied())
+    return [log for (log,) in rows]
 
 
-def _json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _identity(key: Key, project_key: str, epoch: int, tombstones: int) -> Columns:
+def _identity(key: Key, epoch: int, tombstones: int) -> Columns:
     return {
         **keys.columns("name", key.session_id),
         "whole_project": keys.literal(codec.to_bytes(key.project)),
-        "project_key": project_key,
+        "project_key": key.digests[0],
         "project": derived.storable(key.project),
         "session_id": derived.storable(key.session_id),
         "epoch": epoch,
@@ -169,6 +183,11 @@ def _identity(key: Key, project_key: str, epoch: int, tombstones: int) -> Column
 def _place(record: Record) -> Columns:
     slot = {"position": record.slot} if isinstance(record.slot, int) else keys.columns("name", record.slot)
     return {**keys.columns("stream", record.stream), **slot}
+
+
+def _last_of(tail: Tail | None, end: int) -> Tail:
+    """A reader that follows a stream checks the last entry that it saw, before it takes those after that."""
+    return Tail(tail.records[-1].position, tail.records[-1:]) if tail else Tail(end, [])
 
 
 def _row(record: Record) -> Columns:
@@ -194,11 +213,3 @@ def _net(records: Sequence[Record], version: int) -> tuple[list[Record], list[Re
         else:
             removed[place] = record
     return list(removed.values()), list(put.values())
-
-
-def _extended(tail: Tail, entry: Record) -> Tail | None:
-    if len(entry.body) > _KEPT_ENTRY_BYTES:
-        return None
-    if len(tail.records) < _KEPT_ENTRIES:
-        return Tail(tail.start, [*tail.records, entry])
-    return Tail(tail.records[-_KEPT_ENTRIES].position + 1, [*tail.records[1 - _KEPT_ENTRIES :], entry])

@@ -1,0 +1,144 @@
+"""A pond in PostgreSQL, beside strands-postgresql-session-manager, on a server with its default settings."""
+
+import multiprocessing
+import statistics
+import time
+import uuid
+from contextlib import closing
+from functools import partial
+
+from sqlmodel import SQLModel, create_engine
+from strands.agent.conversation_manager import NullConversationManager
+from strands_postgresql_session_manager import PostgresSessionManager
+
+from strands_pond import Pond, PondSessionManager
+from tests.support.agents import agent_on, repository_manager
+from tests.support.bulk import store_lines
+from tests.support.postgres import Relay, Server, url_at
+
+from . import data
+from .measure import Row, at_most, count, faster, medians, seconds, timed
+
+PEER = "PostgreSQL manager"
+PROCESSES, TURNS = 8, 100
+PROJECT_MESSAGES = 10_000
+
+
+def run(folder):
+    with Server(settings=()) as server:
+        SQLModel.metadata.create_all(engine := peer_engine(server.url))
+        with Pond(server.url) as pond:
+            yield from appends_and_restores(pond, engine)
+        engine.dispose()
+        yield from round_trips(server)
+        yield crowd(server.url)
+        yield from search(server.url)
+
+
+def peer_engine(url):
+    return create_engine(url.replace("postgresql:", "postgresql+psycopg2:"))
+
+
+def whole(manager):
+    return agent_on(manager, conversation_manager=NullConversationManager())
+
+
+def time_per_append(manager, messages):
+    agent = whole(manager)
+
+    def append_all():
+        for message in messages:
+            agent.messages.append(message)
+            manager.append_message(message, agent)
+
+    return seconds(append_all) / len(messages)
+
+
+def appends_and_restores(pond, engine):
+    managers = {
+        "`PondRepository`": partial(repository_manager, pond=pond),
+        "`PondSessionManager`": partial(PondSessionManager, pond=pond),
+        PEER: partial(PostgresSessionManager, engine=engine),
+    }
+    runs = (lambda make=make: time_per_append(make(uuid.uuid4().hex), data.messages(300)) for make in managers.values())
+    *ours, theirs = medians(*runs, rounds=7)
+    for name, each in zip(managers, ours, strict=False):
+        yield faster(f"Append to PostgreSQL, {name}", each, PEER, theirs, 2)
+
+    for name, make in managers.items():
+        time_per_append(make(name), data.messages(1000))
+        assert len(whole(make(name)).messages) == 1000
+    *ours, theirs = timed(*(lambda name=name: whole(managers[name](name)) for name in managers), rounds=15)
+    for name, each in zip(managers, ours, strict=False):
+        yield faster(f"Restore 1,000 messages from PostgreSQL, {name}", each, PEER, theirs, 10)
+
+
+def round_trips(server):
+    with closing(Relay(server.port)) as relay, Pond(url := url_at(relay.port)) as pond:
+        engine, costs = peer_engine(url), []
+        for make in (partial(PondSessionManager, pond=pond), partial(PostgresSessionManager, engine=engine)):
+            agent_on(make("counted"))("Hello")
+            agent = agent_on(manager := make("counted"))
+            turn = relay.cost_of(partial(agent, "Again"))[0]
+            agent.messages.append(message := data.messages(1)[0])
+            costs.append((relay.cost_of(partial(manager.append_message, message, agent))[0], turn))
+        engine.dispose()
+    cases = ("An append to PostgreSQL", "A turn on PostgreSQL, on a restored agent")
+    for case, ours, theirs, target in zip(cases, *costs, (1, 3), strict=True):
+        yield count(case, ours, "round trips", target, beside=f"{PEER}: {theirs}")
+
+
+def take_turns(manager_for, start, ends):
+    agent, prompts = agent_on(manager_for(uuid.uuid4().hex)), data.lines(TURNS)
+    agent("Hello")
+    start.wait()
+    for prompt in prompts:
+        agent(prompt)
+    ends.put(time.monotonic())
+
+
+def turns_a_second(manager_for):
+    fork = multiprocessing.get_context("fork")
+    start, ends = fork.Barrier(PROCESSES + 1), fork.Queue()
+    processes = [fork.Process(target=take_turns, args=(manager_for, start, ends)) for _ in range(PROCESSES)]
+    for process in processes:
+        process.start()
+    start.wait()
+    started = time.monotonic()
+    ended = max(ends.get() for _ in processes)
+    for process in processes:
+        process.join()
+    return PROCESSES * TURNS / (ended - started)
+
+
+def crowd(url):
+    ours, theirs = medians(
+        partial(turns_a_second, lambda name: PondSessionManager(name, url)),
+        partial(turns_a_second, lambda name: PostgresSessionManager(name, peer_engine(url))),
+        rounds=3,
+    )
+    case = f"Turns a second on PostgreSQL, {PROCESSES} processes"
+    return Row(case, f"{ours:,.0f}", f"{PEER}: {theirs:,.0f}", f"{ours / theirs:.1f}x", "2x", ours >= 2 * theirs)
+
+
+def filled(url, messages):
+    """Projects of one size, all of them indexed. The messages are short, or a million would take many minutes."""
+    pond = Pond(f"{url}?schema=pond_of_{messages}", fsync=False)
+    chats = {f"chat-{n}": data.lines(100, seed=n, words=15) for n in range(PROJECT_MESSAGES // 100)}
+    for project in range(messages // PROJECT_MESSAGES):
+        store_lines(pond, chats, f"user-{project}")
+    pond.search("anything")
+    return pond
+
+
+def search(url, sizes=(1_000_000, 100_000)):
+    ponds = [filled(url, messages) for messages in sizes]
+    kinds = {"a word": data.WORDS[1000:1100], "a question": data.lines(100, seed=-1, words=8)}
+    for kind, queries in kinds.items():
+        # The two take turns, and neither is asked the same thing twice.
+        times = [[seconds(partial(pond.search, q, project="user-3"), collect=False) for pond in ponds] for q in queries]
+        large, small = map(statistics.median, zip(*times, strict=True))
+        case = f"Search one project in PostgreSQL for {kind}, among {sizes[0]:,} messages"
+        yield at_most(case, large, f"among {sizes[1]:,}", small, 2)
+    for pond in ponds:
+        pond.close()
