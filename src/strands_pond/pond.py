@@ -438,11 +438,14 @@ def _message_id(message: Message | _Id) -> str | _Id:
 def _bound(day_or_time: date | None, days_after: int) -> int | None:
     if day_or_time is None:
         return None
-    if isinstance(day_or_time, datetime):
-        return clock.to_micros(day_or_time)
     if not isinstance(day_or_time, date):
         raise InvalidInputError(f"since and until are dates or datetimes, not {day_or_time!r}.")
-    return clock.to_micros(datetime.combine(day_or_time, time())) + days_after * 86_400_000_000
+    if isinstance(day_or_time, datetime):
+        micros = clock.to_micros(day_or_time)
+    else:
+        micros = clock.to_micros(datetime.combine(day_or_time, time())) + days_after * 86_400_000_000
+    # The end of the last day, or a time in a far zone, may lie outside what a datetime can hold.
+    return min(max(micros, clock.to_micros(datetime.min)), clock.to_micros(datetime.max))
 
 
 @atexit.register
