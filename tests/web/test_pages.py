@@ -173,6 +173,15 @@ def test_code_is_highlighted_and_unchanged(pond, view):
     assert page.all(".prose")[0].texts("pre") == [code.replace("\r", "")]
 
 
+def test_code_with_no_fence_loses_no_character(pond, view):
+    code = "__init__.py has a*b*c, (a+b)*c*d and src/**/a/**/b"
+    pasted = f"{code}\n# comment\nif x:\n    y = 'C:\\\\_a&amp;'\n---\n- old\n+ new\n>>> 1"
+    page = view(store_chat(pond, pasted, f"{code}, ***so*** (*it*) 是**重点**")).session()
+
+    assert page.texts(".prose") == [pasted, f"{code}, so (it) 是重点"]
+    assert (page.texts("strong"), page.texts("em")) == (["so", "重点"], ["so", "it"])
+
+
 def test_a_huge_text_is_cut_and_linked_to(pond, view):
     huge = "word " * 400_000 + "the end"
     visitor = view(store_chat(pond, huge, *called("write", {"path": "a.py", "content": f"{huge}\n"}, huge)))

@@ -65,9 +65,9 @@ class Display:
     def is_cut(self, part: Part) -> bool:
         return self.longest is not None and len(part.text) + sum(map(len, leaves(part.params))) > self.longest
 
-    def prose(self, text: str) -> Markup:
+    def prose(self, text: str, is_typed: bool) -> Markup:
         text = text[: self.longest]
-        return Markup(markdown.to_html(text, self._highlighted, self.deadline(text)))
+        return Markup(markdown.to_html(text, self._highlighted, self.deadline(text), is_typed))
 
     def call(self, part: Part) -> calls.Call:
         has_time = thread_time() < self.deadline("")
