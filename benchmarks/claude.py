@@ -44,10 +44,14 @@ def run(folder):
 
     for number in range(1000, 2000):
         data.write_transcript(project, 20, cwd, seed=number)
-    yield from importing(folder, project.parent)
+    yield from importing(folder, project.parent, "2,000 sessions (40 MB)", data.WORDS[5000])
+
+    for number in range(2000):
+        data.write_transcript(folder / "code" / "projects" / project.name, 20, cwd, number, data.code_lines)
+    yield from importing(folder, folder / "code" / "projects", "2,000 sessions of real source code", "timeout")
 
 
-def importing(folder, projects):
+def importing(folder, projects, what, word):
     def ours(*commands):
         url = str(folder / f"{uuid.uuid4().hex}.db")
         runs = ([sys.executable, "-m", "strands_pond", "--url", url, *command] for command in commands)
@@ -57,7 +61,7 @@ def importing(folder, projects):
         program = PondProgram(folder / uuid.uuid4().hex)
         return seconds(lambda: program.run("sync", "claude-code", "--path", projects))
 
-    importing, searching = ["import", str(projects)], ["search", data.WORDS[5000]]
+    importing, searching = ["import", str(projects)], ["search", word]
     imported, searched, synced = medians(lambda: ours(importing), lambda: ours(importing, searching), theirs, rounds=3)
-    yield faster("Import 2,000 sessions (40 MB)", imported, "`pond sync`", synced, 2)
-    yield faster("The same, and a first search, which builds the index", searched, "`pond sync`", synced, 2)
+    yield faster(f"Import {what}", imported, "`pond sync`", synced, 2)
+    yield faster("The same, and a first search, which finishes the index", searched, "`pond sync`", synced, 2)

@@ -71,7 +71,15 @@ def store_code(pond, project, session_id, size, seed):
             return
 
 
-def claude_entries(number, session_id, cwd, seed=1):
+def code_lines(number, seed=1, words=90):
+    """Real source code, with the prose of its comments, in pieces of the size that `lines` gives."""
+    rng, size, text = random.Random(seed), 7 * words, ""
+    while len(text) < number * size:
+        text += rng.choice(_source_files()).read_text(errors="replace")[:20_000]
+    return [text[start : start + size] for start in range(0, number * size, size)]
+
+
+def claude_entries(number, session_id, cwd, seed=1, lines=lines):
     entries, parent = [], None
     for index, line in enumerate(lines(number, seed, words=90)):
         role = ("user", "assistant")[index % 2]
@@ -99,13 +107,14 @@ def claude_entries(number, session_id, cwd, seed=1):
     return entries
 
 
-def write_transcript(folder, number, cwd, seed=1):
+def write_transcript(folder, number, cwd, seed=1, lines=lines):
     session_id = str(uuid.uuid4())
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{session_id}.jsonl"
     path.write_text(
         "".join(
-            json.dumps(entry, separators=(",", ":")) + "\n" for entry in claude_entries(number, session_id, cwd, seed)
+            json.dumps(entry, separators=(",", ":")) + "\n"
+            for entry in claude_entries(number, session_id, cwd, seed, lines)
         )
     )
     return path

@@ -1,5 +1,6 @@
 """The index of a file: it follows the store exactly, keeps nothing that was taken back, and holds no writer up."""
 
+import json
 import os
 import random
 import resource
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import apsw
@@ -15,10 +17,11 @@ import pytest
 from strands_pond import Pond, UnavailableError
 from strands_pond.clients.strands import slots
 from strands_pond.log import REMOVED, Change, Key, Record
-from strands_pond.search.words import TOKEN_BITS, number_of, token
+from strands_pond.search import bulk
+from strands_pond.search.words import TOKEN_BITS, number_of, token, tokenize
 from strands_pond.stores.indexing import segments
 from strands_pond.stores.sqlite import database, space, sql
-from strands_pond.stores.sqlite.index import indexer, removal
+from strands_pond.stores.sqlite.index import indexer, removal, workers
 
 from ..package.samples import SAMPLES
 from ..support.agents import said, texts
@@ -273,3 +276,50 @@ def test_a_fork_waits_for_no_query(pond, monkeypatch):
     os.waitpid(child, 0), thread.join()
 
     assert rows == [{"i": 1}] and texts(pond.search("otter")) == ["otter"]
+
+
+@pytest.mark.parametrize("slot_bits", [2, 18])
+def test_texts_have_the_same_tokens_together_as_alone(monkeypatch, slot_bits):
+    monkeypatch.setattr(bulk, "_SLOT_BITS", slot_bits)
+    monkeypatch.setattr(bulk, "_GROUP_BYTES", 300)
+    monkeypatch.setattr(bulk, "_idle", [])
+    pieces = [
+        *" \n\0%_'+#\u00a0\u3000\ud800é東京",
+        "%s",
+        "getUser",
+        "won't",
+        "a" * 8,
+        "a" * 16,
+        "b",
+        "Привет",
+        " ",
+        " ",
+    ]
+    rng = random.Random(0)
+    lines = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(3000)]
+
+    assert bulk.tokenize_all(lines) == list(map(tokenize, lines))
+    assert bulk.tokenize_all([]) == [] and bulk.tokenize_all(["", "."]) == [("", 0)] * 2
+
+
+@pytest.mark.parametrize("patience", [0, 1000], ids=["killed", "waited for"])
+def test_a_large_import_is_indexed_meanwhile_by_a_process_that_ends_with_it(pond, tmp_path, monkeypatch, patience):
+    started, folder = [], tmp_path / "projects" / "-work"
+    monkeypatch.setattr(workers, "_LARGE", 1)
+    monkeypatch.setattr(workers, "_PATIENCE", patience)
+    monkeypatch.setattr(workers, "_can_start", lambda: True)
+    monkeypatch.setattr(
+        workers, "_start", lambda *args, start=workers._start: started.append(start(*args)) or started[0]
+    )
+    folder.mkdir(parents=True)
+    for word in ("swordfish", "heron"):
+        entry = {"type": "user", "uuid": word, "parentUuid": None, "message": {"role": "user", "content": word}}
+        (folder / f"{uuid.uuid4()}.jsonl").write_text(json.dumps(entry) + "\n")
+
+    pond.project("ann").import_path(folder)
+
+    assert [worker.returncode is not None for worker in started] == [True]
+    assert not patience or is_indexed(pond, "swordfish")
+    [hit] = pond.search("swordfish")
+    pond.erase(hit.session_id)
+    assert not is_indexed(pond, "swordfish") and texts(pond.search("heron")) == ["heron"]

@@ -43,7 +43,7 @@ _ASIDE = re.compile(r" \(([^)]*)\)")
 _LONGEST_WORD = 200
 # Code has few words, in endless combinations. So it is cut at all the ASCII punctuation that is never part of a word.
 _PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) not in "+#'")
-_TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 _stemmer = snowballstemmer.stemmer("english")
@@ -120,15 +120,17 @@ class _Chunks(dict[str, str]):
     """The tokens of each *chunk*, a run between spaces and punctuation. Those in brackets are no part of a phrase."""
 
     def __missing__(self, chunk: str) -> str:
-        if chunk.isascii() and chunk.islower():
-            found, asides = [chunk] if chunk.isalnum() else WORD.findall(chunk), []
-        else:
+        if not chunk.isascii() and len(pieces := chunk.split()) > 1:
+            tokens = "".join(map(self.__getitem__, pieces))
+        elif not (chunk.isascii() and chunk.islower()):
             found = words(chunk)
             asides = [hump for word in found for hump in humps(word)]
             asides += [] if chunk.isascii() else character_pairs(chunk)
-        tokens = " ".join(["", *map(token, found)])
-        if asides:
-            tokens += f" ({' '.join(map(token, asides))})"
+            tokens = " ".join(["", *map(token, found)]) + (f" ({' '.join(map(token, asides))})" if asides else "")
+        elif chunk.isalnum():
+            tokens = " " + token(chunk)
+        else:
+            tokens = " ".join(["", *map(token, WORD.findall(chunk))])
         if len(chunk) <= 64:
             if len(self) >= 300_000:
                 self.clear()
@@ -141,16 +143,24 @@ _chunks = _Chunks()
 
 def spaced(text: str) -> str:
     """The text with spaces between its chunks, each of which stays in its place."""
-    return to_text(to_bytes(text).translate(_TO_SPACES))
+    return to_text(to_bytes(text).translate(TO_SPACES))
 
 
 def tokens_in(chunk: str) -> list[str]:
-    return _chunks[chunk].replace("(", "").rstrip(")").split()
+    return _chunks[chunk].replace("(", "").replace(")", "").split()
 
 
 def tokenize(text: str) -> tuple[str, int]:
     """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
-    tokens = "".join(map(_chunks.__getitem__, spaced(text).split()))
+    return arranged("".join(tokens_by_chunk(spaced(text).split())))
+
+
+def tokens_by_chunk(chunks: list[str]) -> list[str]:
+    return list(map(_chunks.__getitem__, chunks))
+
+
+def arranged(tokens: str) -> tuple[str, int]:
+    """What `tokenize` gives, from the tokens of a text's chunks."""
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
     in_order = _ASIDE.sub("", tokens)

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from ...search import rows
 from ...search.index import Corpus, Found, Search
 from ...search.words import tokenize
 from .shelves import doc_of
+
+_BULK_CHARACTERS = 50_000
 
 Said = tuple[Head, Record, Message]
 
@@ -34,22 +36,49 @@ class Doc(NamedTuple):
     tokens: str
 
 
-def of_message(record_id: int, corpus: Corpus, head: Head, record: Record, message: Message) -> Doc | None:
-    """None if it has no words in this corpus."""
+class Draft(NamedTuple):
+    """A document that still has its text. Many are tokenized together, which is several times faster."""
+
+    doc: int
+    stream: int | None
+    position: int | None
+    role: str
+    at: int
+    text: str
+
+
+def draft_of_message(record_id: int, corpus: Corpus, head: Head, record: Record, message: Message) -> Draft:
     stream, position = xxh32_intdigest(to_bytes(record.stream)), record.position if corpus is Corpus.SPOKEN else None
-    return _doc(doc_of(record_id, corpus), stream, position, rows.text_for(corpus, message), head, message)
+    at, text = rows.time_of(head, message), rows.text_for(corpus, message)
+    return Draft(doc_of(record_id, corpus), stream, position, message.role, at, text)
+
+
+def draft_of_title(log: int, head: Head, first: Message) -> Draft:
+    """A title has the role and the time of its session's first message."""
+    return Draft(doc_of(-log, Corpus.SPOKEN), None, None, first.role, rows.time_of(head, first), rows.given_title(head))
+
+
+def finished(drafts: Sequence[Draft]) -> list[Doc | None]:
+    """None for each that has no words."""
+    texts = [draft.text for draft in drafts]
+    if sum(map(len, texts)) < _BULK_CHARACTERS:
+        tokenized = list(map(tokenize, texts))
+    else:
+        from ...search.bulk import tokenize_all
+
+        tokenized = tokenize_all(texts)
+    return [
+        Doc(doc, stream, position, role, at, length, int(rows.asks(text)), tokens) if length else None
+        for (doc, stream, position, role, at, text), (tokens, length) in zip(drafts, tokenized, strict=True)
+    ]
+
+
+def of_message(record_id: int, corpus: Corpus, head: Head, record: Record, message: Message) -> Doc | None:
+    return finished([draft_of_message(record_id, corpus, head, record, message)])[0]
 
 
 def of_title(log: int, head: Head, first: Message) -> Doc | None:
-    """A title has the role and the time of its session's first message."""
-    return _doc(doc_of(-log, Corpus.SPOKEN), None, None, rows.given_title(head), head, first)
-
-
-def _doc(doc: int, stream: int | None, position: int | None, text: str, head: Head, message: Message) -> Doc | None:
-    tokens, length = tokenize(text) if text else ("", 0)
-    if not length:
-        return None
-    return Doc(doc, stream, position, message.role, rows.time_of(head, message), length, int(rows.asks(text)), tokens)
+    return finished([draft_of_title(log, head, first)])[0]
 
 
 def first_said(view: View, read: clients.Reader) -> Said | None:

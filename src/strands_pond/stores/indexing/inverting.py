@@ -13,6 +13,8 @@ from ...search.words import BREAK, TOKEN_WIDTH
 
 _BREAK = f" {BREAK}".encode()
 _SPACE_TO_ZERO = bytes.maketrans(b" ", b"A")
+_GROUP = 256
+"""So many documents are decoded together, which keeps the copies in between small."""
 _PLACE_BITS = np.uint64(16)
 
 
@@ -27,7 +29,8 @@ class Inverted(NamedTuple):
 def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
     """Each row is a document's id, length, log and tokens. They are in order of id."""
     columns = np.array([row[:3] for row in rows], np.int64).reshape(-1, 3)
-    pairs = _tokens_with_places([row[3] for row in rows])
+    groups = ((first, rows[first : first + _GROUP]) for first in range(0, len(rows) or 1, _GROUP))
+    pairs = np.concatenate([_tokens_with_places(first, [row[3] for row in group]) for first, group in groups])
     pairs.sort()
 
     starts, distinct = starts_of_runs(pairs >> _PLACE_BITS), starts_of_runs(pairs)
@@ -38,7 +41,7 @@ def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
     return Inverted(columns[:, 0].tolist(), int(columns[:, 1].sum()), columns.tobytes(), lists)
 
 
-def _tokens_with_places(docs: list[bytes]) -> NDArray[np.uint64]:
+def _tokens_with_places(first_place: int, docs: list[bytes]) -> NDArray[np.uint64]:
     """A number for each token of each document: the token's own, followed by the document's place."""
     docs = [tokens.replace(_BREAK, b"") if _BREAK[-1] in tokens else tokens for tokens in docs]
     counts = [len(tokens) // (TOKEN_WIDTH + 1) for tokens in docs]
@@ -46,5 +49,5 @@ def _tokens_with_places(docs: list[bytes]) -> NDArray[np.uint64]:
     numbers = a2b_base64(b"".join([*docs, b"AAAA"]).translate(_SPACE_TO_ZERO))
     pairs: NDArray[np.uint64] = np.ndarray(sum(counts), ">u8", numbers, strides=(6,)).astype(np.uint64)
     pairs &= ~np.uint64(0xFFFF)
-    pairs |= np.repeat(np.arange(len(docs), dtype=np.uint16), counts)
+    pairs |= np.repeat(np.arange(first_place, first_place + len(docs), dtype=np.uint16), counts)
     return pairs

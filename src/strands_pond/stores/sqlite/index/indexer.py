@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import apsw
@@ -53,8 +55,9 @@ class Batch:
         self._newest: int = self._store.execute("SELECT coalesce(max(id), 0) FROM records").get
         self._stage_number, self._corpus = int(stage), None if stage is Stage.ROWS else stage.corpus
         self._records = self._bytes = 0
-        self._docs: list[tuple[Any, ...]] = []
-        self._tokens: list[tuple[int, str]] = []
+        self._drafts: list[docs.Draft] = []
+        self._places: list[tuple[int, int, int]] = []
+        """The stage, shelf and log of each draft."""
         self._messages: list[tuple[Any, ...]] = []
         self._parts: list[tuple[Any, ...]] = []
         self._responses: dict[tuple[int, str], int] = {}
@@ -93,8 +96,7 @@ class Batch:
         return is_done or watermark >= up_to
 
     def finish(self) -> None:
-        self._insert("docs", _DOC_COLUMNS, self._docs)
-        self._insert("tokens", ("doc", "tokens"), self._tokens)
+        self._insert_docs()
         self._insert("index_messages", _MESSAGE_COLUMNS, self._messages)
         self._insert("index_parts", _PART_COLUMNS, self._parts)
         self._index.executemany(
@@ -141,20 +143,28 @@ class Batch:
             rows.close(force=True)
 
     def _add_text(self, corpus: Corpus, record_id: int, head: Head, record: Record, message: Message) -> None:
-        self._add_doc(docs.of_message(record_id, corpus, head, record, message))
+        self._add_draft(docs.draft_of_message(record_id, corpus, head, record, message))
 
     def _add_title(self, is_new: bool) -> None:
         head = self._sessions.open(self._log)[0]
         if not is_new and not removal.remove_stale_title(self._index, self._log, rows.given_title(head)):
             return
         if rows.given_title(head) and (first := self._sessions.first_said(self._log)):
-            self._add_doc(docs.of_title(self._log, head, first[2]))
+            self._add_draft(docs.draft_of_title(self._log, head, first[2]))
 
-    def _add_doc(self, doc: docs.Doc | None) -> None:
-        if doc:
-            self._docs.append((self._stage_number, self._shelf, self._log, *doc[:-1]))
-            self._tokens.append((doc.doc, doc.tokens))
-            self._size += doc.length
+    def _add_draft(self, draft: docs.Draft) -> None:
+        if draft.text:
+            self._drafts.append(draft)
+            self._places.append((self._stage_number, self._shelf, self._log))
+
+    def _insert_docs(self) -> None:
+        made = [(place, doc) for place, doc in zip(self._places, docs.finished(self._drafts), strict=True) if doc]
+        self._insert("docs", _DOC_COLUMNS, [place + doc[:-1] for place, doc in made])
+        self._insert("tokens", ("doc", "tokens"), [(doc.doc, doc.tokens) for _, doc in made])
+        self._index.executemany(
+            "UPDATE progress SET size = size + ?4 WHERE stage = ?1 AND log = ?3",
+            [(*place, sum(doc.length for _, doc in group)) for place, group in groupby(made, itemgetter(0))],
+        )
 
     def _add_rows(self, record_id: int, head: Head, record: Record, message: Message) -> None:
         made = rows.message_rows(head, record, message)

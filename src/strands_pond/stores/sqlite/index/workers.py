@@ -1,6 +1,6 @@
-"""Indexing on other cores while a large import runs, so that the search after it has little left to do.
+"""Indexing on another core while a large import runs, so that the search after it has less left to do.
 
-One process makes documents, and another packs them. Each does only what a search would, and may be killed at any time.
+The worker is a process that does only what a search would, so it may be killed at any moment.
 """
 
 import gc
@@ -21,61 +21,60 @@ from . import segments
 from .upkeep import Upkeep
 
 _LARGE = 4 * MIB
-_PATIENCE = 0.3
-"""How long an import waits for the workers once it is done, as a share of its own time."""
+_PATIENCE = 0.2
+"""How long an import waits for the worker once it is done, as a share of its own time."""
 _REST_SECONDS = 0.02
 
 # Unlike `multiprocessing`, this neither forks nor imports the caller's main module again.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import work; work(*sys.argv[1:4])"
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import work; work(*sys.argv[1:3])"
 
 
 @contextmanager
 def indexing_meanwhile(path: Path, project: str | None) -> Iterator[Callable[[int], None]]:
-    """It yields a function to call with each number of bytes that is about to be written. No worker outlives it."""
-    began, written, workers = time.monotonic(), 0, list[subprocess.Popen[bytes]]()
+    """It yields a function to call with each number of bytes that is about to be written. The worker ends with it."""
+    began, written = time.monotonic(), 0
+    worker: subprocess.Popen[bytes] | None = None
 
     def expect(size: int) -> None:
-        nonlocal written
+        nonlocal written, worker
         if written < _LARGE <= written + size and _can_start():
-            # Whatever the workers fail to do is left for the next search, which reports any error.
+            # Whatever the worker fails to do is left for the next search, which reports any error.
             with suppress(OSError):
-                workers.extend(_start(job, path, project) for job in ("read", "pack"))
+                worker = _start(path, project)
         written += size
 
     try:
         yield expect
-        deadline = time.monotonic() + _PATIENCE * (time.monotonic() - began)
-        with suppress(subprocess.TimeoutExpired):
-            for worker in workers:
-                worker.communicate(timeout=max(deadline - time.monotonic(), 0))
+        if worker:
+            with suppress(subprocess.TimeoutExpired):
+                worker.communicate(b".", timeout=_PATIENCE * (time.monotonic() - began))
     finally:
-        for worker in workers:
+        if worker:
             with worker:
                 worker.kill()
 
 
-def work(job: str, path: str, project_hex: str) -> None:
-    """Do a job over and over. When the input ends, as the import is done or its process is gone, do it once more."""
+def work(path: str, project_hex: str) -> None:
+    """Keep the index up with the store until a byte of input says that the import is done."""
     project = to_text(bytes.fromhex(project_hex)) or None
     shelf, is_ending = Shelf(Stage.SPOKEN, project_number(project)), threading.Event()
 
     def watch() -> None:
-        os.read(0, 1)
+        if not os.read(0, 1):
+            # The importing process is gone.
+            os._exit(1)
         is_ending.set()
 
     threading.Thread(target=watch, daemon=True).start()
     # Records make many objects and hardly any cycles.
     gc.set_threshold(100_000)
-    if hasattr(os, "nice"):
-        # Where cores are short, the import goes first. Packing goes last, since it is cheaper in large batches.
-        os.nice(10 if job == "pack" else 3)
-    upkeep, is_last = Upkeep(Database(Path(path), fsync=False, create=False)), False
-    while not is_last:
-        is_last = is_ending.wait(_REST_SECONDS)
-        if job == "pack":
+    upkeep = Upkeep(Database(Path(path), fsync=False, create=False))
+    while not is_ending.is_set():
+        upkeep.catch_up(shelf, project)
+        # Packing is cheaper in large batches, so it gets only the time that is spare.
+        if not (upkeep.lag(project) or is_ending.wait(_REST_SECONDS) or upkeep.lag(project)):
             segments.pack(upkeep.file(), shelf)
-        else:
-            upkeep.catch_up(shelf, project)
+    upkeep.catch_up(shelf, project)
     # All is committed, and the import is waiting.
     os._exit(0)
 
@@ -87,11 +86,11 @@ def _can_start() -> bool:
     return cores > 1 and is_python
 
 
-def _start(job: str, path: Path, project: str | None) -> "subprocess.Popen[bytes]":
-    arguments = [job, str(path), to_bytes(project or "").hex(), *map(str, sys.path)]
+def _start(path: Path, project: str | None) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-c", _PROGRAM, *arguments],
+        [sys.executable, "-c", _PROGRAM, str(path), to_bytes(project or "").hex(), *map(str, sys.path)],
         stdin=subprocess.PIPE,
+        # It writes nothing, but a pipe that closes tells of its end sooner than polling does.
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
