@@ -52,7 +52,7 @@ def exporting(path, what):
 def opening(folder, subagents):
     """The two sessions begin alike. Each round has a new viewer, which has read neither."""
     with Pond(folder / "pond.db", fsync=False) as pond:
-        for project, messages in (("warm", 50), ("short", 50), ("long", 50_000)):
+        for project, messages in (("warm", 50), ("short", 10), ("long", 50_000)):
             path = coding_session(folder / project / PROJECT, messages, subagents if project == "long" else 0)
             pond.project(project).import_path(path.parent)
 
@@ -71,4 +71,4 @@ def opening(folder, subagents):
 
     long, short = medians(partial(first_page, "long"), partial(first_page, "short"), rounds=ROUNDS)
     case = "The viewer's first page of 50,000 messages" + (f", with {subagents} subagents" if subagents else "")
-    return at_most(case, long, "of 50 messages", short, 2)
+    return at_most(case, long, "of 10 messages", short, 2)

@@ -122,6 +122,8 @@ def test_usage_adds_up_tokens_and_dollars(cli, pond):
     assert header[:3] == ["PROJECT", "INPUT", "OUTPUT"] and header[-1] == "COST"
     assert total[:2] == ["Total", f"{sum(row['input_tokens'] for row in rows):,}"]
     assert total[-1] == "?" and "price is not known" in result.stderr
+    always = cli("usage", "--by", "project", "--since", "0001-01-01T00:00+05:00", "--until", "9999-12-31")
+    assert always.stdout == result.stdout
 
 
 def test_usage_is_a_table_in_80_columns_and_gives_the_cost_that_is_known(pond, tmp_path):

@@ -94,6 +94,15 @@ def test_a_page_reads_no_more_of_a_long_session_than_its_subagents_openings(pond
     assert len(seen) < 70
 
 
+def test_subagents_cost_no_round_trip_each_on_postgres(pond, relay, relayed, tmp_path):
+    path = coding_session(tmp_path / "-home-dev-project", 700, subagents=30)
+    pond.import_path(path)
+    relayed.import_path(path)
+
+    assert relay.cost_of(lambda: relayed.history(path.stem, 10, from_start=True))[0] < 25
+    assert relayed.history(path.stem) == pond.history(path.stem)
+
+
 def test_calls_and_subagents_are_folded_unless_a_hit_is_in_them(pond, view, tmp_path):
     transcript = Transcript(tmp_path / "-home-dev-project")
     transcript.prompt("Count them")

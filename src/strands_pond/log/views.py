@@ -45,6 +45,10 @@ class Streaming(ABC):
     def stream(self, stream: str, start: int, stop: int, reverse: bool) -> Iterator[Record]:
         """The entries from `start` up to `stop`. It reads little more than is taken."""
 
+    def first_entries(self, streams: Collection[str]) -> list[Record]:
+        """Those of these streams that one round trip brings. The caller reads the others itself."""
+        return []
+
 
 class Indexed(ABC):
     """A view that can find entries by their ids, without reading the others."""

@@ -7,13 +7,13 @@ entries go together at the time that it started, and always between the first pr
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
 from .. import clients
-from ..log import MAIN, Record, View, backwards, forwards, stream_backwards, stream_forwards
+from ..log import MAIN, Record, Streaming, View, backwards, forwards, stream_backwards, stream_forwards
 from ..system import forks
 
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
@@ -101,8 +101,11 @@ def _moment(view: View) -> tuple[object, ...]:
 @cached(LRUCache(16), key=_moment, lock=forks.new_lock())
 def _subagents(view: View) -> list[tuple[datetime, str]]:
     """When each began, and its stream, in that order. Every page of a session needs this, so it is kept."""
-    streams = filter(clients.of(view.head.format).is_subagent, view.streams())
-    return sorted((_time_of(view, stream_forwards(view, stream)), stream) for stream in streams)
+    streams = list(filter(clients.of(view.head.format).is_subagent, view.streams()))
+    firsts = {record.stream: [record] for record in view.first_entries(streams)} if isinstance(view, Streaming) else {}
+    return sorted(
+        (_time_of(view, chain(firsts.get(stream, ()), stream_forwards(view, stream))), stream) for stream in streams
+    )
 
 
 def _time_of(view: View, records: Iterable[Record]) -> datetime:

@@ -1,7 +1,7 @@
 """Reading a session in few round trips: what is small comes with its head, and the rest when it is asked for."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
@@ -56,6 +56,10 @@ _VALUES = f"""
     FROM pond.named_values WHERE log = {{log}} LIMIT {{count}} + 1
 """
 _ENTRIES = f"SELECT {ENTRY_COLUMNS} FROM pond.entries WHERE log = $1 AND stream = $2"
+_FIRST_ENTRIES = f"""
+    SELECT {STREAM}, {ENTRY_COLUMNS} FROM pond.entries
+    WHERE log = $1 AND stream = ANY($2::bytea[]) AND position = 0 AND octet_length(body) <= {_SMALL_VALUE_BYTES}
+"""
 _BETWEEN = "AND position >= $3 AND position < $4"
 _IF_SMALL = (
     f"AND (SELECT count(*) <= $3 AND sum(octet_length(body)) <= $4 FROM ({_ENTRIES} LIMIT $3 + 1) AS some_entries)"
@@ -195,6 +199,10 @@ class PostgresView(Streaming):
                 return
             start, stop = (start, rows[-1][0]) if reverse else (rows[-1][0] + 1, stop)
             count = min(4 * count, _LARGEST_PAGE)
+
+    def first_entries(self, streams: Collection[str]) -> list[Record]:
+        rows = self._fetch(_FIRST_ENTRIES, list(map(keys.shortened, streams))) if streams else []
+        return [record_from(self.head, *row) for row in rows]
 
     def names(self, stream: str, prefix: str = "") -> list[str]:
         if self.has_all_values:
