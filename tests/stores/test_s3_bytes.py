@@ -302,3 +302,15 @@ def test_random_writes_by_many_hosts_read_as_they_do_in_a_file(minio_store, sqli
     assert here and here == there
     raw = minio_store.raw()
     assert purged and not any(text in raw for text in purged)
+
+
+def test_the_last_messages_of_many_agents_read_no_other_agents_bulk(minio_store):
+    pond = minio_store.open()
+    for number, bulk in enumerate([*BULK.values()] * 2):
+        agent_on(PondSessionManager("chat", pond), agent_id=f"node-{number}", messages=[bulk(number)])
+    chat(pond, "chat", "An otter", "ok")
+    host = Host(minio_store)
+
+    assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
+    assert host.downloaded < LITTLE
+    assert [message.stream for message in host.pond.history("chat")][:8] == [f"node-{n}" for n in range(8)]

@@ -3,7 +3,7 @@
 import heapq
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -51,11 +51,19 @@ class Streaming(ABC):
 
 
 class Indexed(ABC):
-    """A view that can find entries by their ids, without reading the others."""
+    """A view that knows something of its entries without reading them."""
 
     @abstractmethod
     def entries_with(self, stream: str, ids: Collection[str]) -> list[Record]:
         """The entries whose `Client.entry_id` is one of these, by position."""
+
+    @abstractmethod
+    def skimmed(self) -> View: ...
+
+
+def skimmed(view: View) -> View:
+    """The same session, but a large entry may have only its place, role and time, and what was said in it."""
+    return view.skimmed() if isinstance(view, Indexed) else view
 
 
 def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
@@ -74,20 +82,29 @@ def all_entries(view: View) -> list[Record]:
 
 def backwards(view: View, before: Record | None = None) -> Iterator[Record]:
     """The entries that come before this one, or all of them, from the latest back. It reads only what is taken."""
-    streams = [
-        stream_backwards(view, stream, _place_of(view, stream, before) if before else view.end(stream))
-        for stream in view.streams()
-    ]
-    return heapq.merge(*streams, key=attrgetter("seq"), reverse=True)
+
+    def read(view: View, stream: str) -> Iterator[Record]:
+        return stream_backwards(view, stream, _place_of(view, stream, before) if before else view.end(stream))
+
+    return _merged(view, read, reverse=True)
 
 
 def forwards(view: View, after: Record | None = None) -> Iterator[Record]:
     """The entries that come after this one, or all of them. It reads only what is taken."""
-    streams = [
-        stream_forwards(view, stream, _place_of(view, stream, after) + (stream == after.stream) if after else 0)
-        for stream in view.streams()
-    ]
-    return heapq.merge(*streams, key=attrgetter("seq"))
+
+    def read(view: View, stream: str) -> Iterator[Record]:
+        return stream_forwards(view, stream, _place_of(view, stream, after) + (stream == after.stream) if after else 0)
+
+    return _merged(view, read, reverse=False)
+
+
+def _merged(view: View, read: Callable[[View, str], Iterator[Record]], reverse: bool) -> Iterator[Record]:
+    streams = {stream: read(view, stream) for stream in view.streams()}
+    if not isinstance(view, Indexed) or sum(bool(view.end(stream)) for stream in streams) < 2:
+        return heapq.merge(*streams.values(), key=attrgetter("seq"), reverse=reverse)
+    # A merge looks at the next entry of every stream, and that may be large and never be taken.
+    order = heapq.merge(*(read(view.skimmed(), stream) for stream in streams), key=attrgetter("seq"), reverse=reverse)
+    return filter(None, (next(streams[record.stream], None) for record in order))
 
 
 def _place_of(view: View, stream: str, record: Record) -> int:
@@ -121,7 +138,7 @@ def stream_forwards(view: View, stream: str, start: int = 0) -> Iterator[Record]
 
 
 def _seq_up_to(view: View, stream: str, position: int) -> int:
-    return next((record.seq for record in stream_backwards(view, stream, position + 1)), 0)
+    return next((record.seq for record in stream_backwards(skimmed(view), stream, position + 1)), 0)
 
 
 def all_records(view: View) -> list[Record]:

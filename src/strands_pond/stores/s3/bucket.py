@@ -55,7 +55,7 @@ class Bucket:
         self.url = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
         with self._explained("connect"):
             self._connection = Connection(options)
-            self._client: S3Client = self._connection.client()
+            self._client: S3Client = self._connection.client
         self.endpoint = self._client.meta.endpoint_url
 
     def require_general_purpose(self) -> None:
@@ -150,7 +150,7 @@ class Bucket:
             # A failure comes for each key, in a response that says 200.
             for _ in range(_DELETE_TRIES):
                 with self._explained("DeleteObject and s3:DeleteObjectVersion"):
-                    response = self._connection.client(patient=len(batch) > _MANY_KEYS).delete_objects(
+                    response = self._client_for(is_large=len(batch) > _MANY_KEYS).delete_objects(
                         Bucket=self._bucket, Delete={"Objects": batch, "Quiet": True}
                     )
                 if not (
@@ -164,10 +164,13 @@ class Bucket:
                 first = failures[0]
                 raise self._explain("DeleteObjectVersion", first.get("Code", ""), first.get("Message") or "")
 
+    def _client_for(self, is_large: bool) -> "S3Client":
+        return self._connection.patient_client if is_large else self._client
+
     def _put(self, name: str, body: bytes, **conditions: str) -> Any:
         def put(headers: encryption.Headers) -> Any:
             request: dict[str, Any] = {"Bucket": self._bucket, "Key": self._prefix + name, **conditions, **headers}
-            return self._connection.client(patient=len(body) > _LARGE_BODY).put_object(Body=body, **request)
+            return self._client_for(is_large=len(body) > _LARGE_BODY).put_object(Body=body, **request)
 
         headers = self._encryption
         try:

@@ -6,17 +6,16 @@ import time
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import apsw
 
 from ...errors import DamagedError, NotFoundError, UnavailableError, worded
-from ...log import Change, Head, Key, View, differences
+from ...log import Change, Key, View, differences
 from ...log.codec import to_bytes, to_text
 from ..frames import Digests
 from ..sqlite.store import SqliteStore
-from . import mirroring
-from .logs import S3Log
+from .mirroring import Copy, Depth, Wanted
 
 _TABLES = """
     CREATE TABLE IF NOT EXISTS cached_projects (project TEXT PRIMARY KEY, beacon TEXT NOT NULL);
@@ -36,64 +35,6 @@ _DEPTH = """
     SELECT number, writer, needs, omitted FROM cached_depths NATURAL JOIN cached_sessions
     WHERE project = ? AND session = ?
 """
-_DAMAGE_RECHECK_SECONDS = 60
-
-
-class Wanted(NamedTuple):
-    """A session to read again."""
-
-    digests: Digests
-    announced: str
-    lease_ends: float
-    expected: int = 0
-
-
-class Depth(NamedTuple):
-    """How far a session has been read, and how much of it."""
-
-    number: int = 0
-    writer: str | None = None
-    """Whose that commit is, which tells it from another in a bucket that was put back to an earlier state."""
-    needs: int = 0
-    omitted: int = 0
-
-
-class Copy(NamedTuple):
-    """One session as it was read from the bucket."""
-
-    digests: Digests
-    depth: Depth
-    head: Head | None
-    announced: str
-    recheck_at: float | None
-    """When its writer's lease ends, after which it must be read once more."""
-    read_at: float
-    changes: mirroring.Changes = mirroring.NOTHING
-    base: Depth = Depth()
-    """What the cache must have for the changes to be enough."""
-    purged_at: int = 0
-    is_awaited: bool = False
-    damage: str | None = None
-
-    @classmethod
-    def of(cls, log: S3Log, wanted: Wanted, read_at: float, cached: Depth, needs: int) -> "Copy":
-        needs |= cached.needs
-        is_usable = cached.writer == log.writer_of(cached.number) and not needs & cached.omitted
-        base = cached if is_usable and cached.writer else Depth()
-        changes = mirroring.changes(log.contents, base.number, needs)
-        depth = Depth(log.number, log.writer_of(log.number), needs, (base.omitted | changes.omitted) & ~needs)
-        recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
-        is_awaited = log.number < wanted.expected
-        announced = "" if is_awaited else wanted.announced
-        return cls(
-            log.digests, depth, log.current, announced, recheck_at, read_at, changes, base, log.purged_at, is_awaited
-        )
-
-    @classmethod
-    def damaged(cls, error: DamagedError, wanted: Wanted, read_at: float) -> "Copy":
-        """It is read again from time to time, since a mended object changes nothing that a listing shows."""
-        recheck_at = read_at + _DAMAGE_RECHECK_SECONDS
-        return cls(wanted.digests, Depth(), None, wanted.announced, recheck_at, read_at, damage=str(error))
 
 
 class Cache:

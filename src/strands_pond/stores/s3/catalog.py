@@ -96,9 +96,9 @@ def _is_head(name: str) -> bool:
     return name.count(".") == 4
 
 
-def _newest(versions: Iterable[Version], *written: str) -> Announcement | None:
+def _ranked(versions: Iterable[Version], *written: str) -> list[Announcement]:
     names = [*written, *(version.name for version in versions if _is_head(version.name))]
-    return max(map(Announcement.parse, names), key=lambda head: head.rank, default=None)
+    return sorted(map(Announcement.parse, names), key=lambda head: head.rank)
 
 
 def _name_of(digests: Digests, frame: Frame) -> str:
@@ -132,8 +132,8 @@ class Catalog:
         False if the log turns out to be behind. It may have been erased, and its title must not come back.
         """
         earlier = self._bucket.versions(_heads_of(log.digests)) if head else []
-        number, newest = log.number, _newest(earlier)
-        if newest and newest.number > number:
+        number = log.number
+        if any(other.number > number for other in _ranked(earlier)):
             log.refresh()
             if log.number != number:
                 return False
@@ -233,8 +233,10 @@ class Catalog:
         self._bucket.put(f"projects/{log.digests[0]}{_MARKER}", secrets.token_bytes(16))
 
     def _delete_older(self, versions: list[Version], *written: str) -> None:
-        if newest := _newest(versions, *written):
-            self._bucket.delete([version for version in versions if version.name != newest.name])
+        heads = _ranked(versions, *written)
+        # The commit that a notice with no info is for may never come.
+        kept = {head.name for head in (*heads[-1:], *[head for head in heads if not head.is_blank][-1:])}
+        self._bucket.delete([version for version in versions if version.name not in kept])
 
     def _from_log(self, heads: list[Announcement]) -> Announcement:
         """The head that is to follow a notice with no info."""

@@ -1,7 +1,6 @@
 """The boto3 clients that a bucket is reached through, and how long they wait."""
 
 import math
-import threading
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ConnectionClosedError, ConnectTimeoutError, ReadTimeoutError
 
+from ...system import forks
 from ...system.threads import PARALLEL_REQUESTS
 from .. import Options
 
@@ -20,37 +20,35 @@ _PATIENT_SECONDS = 60.0
 _OUTAGE_SECONDS = 30.0
 
 # Making a client from a session is not safe across threads.
-_client_lock = threading.Lock()
+_client_lock = forks.new_lock()
 
 
 class Connection:
     def __init__(self, options: Options) -> None:
-        self._options = options
-        self._session = None if options.s3_client else options.boto_session or boto3.Session()
-        self._clients: dict[float, S3Client] = {}
         self._gave_up_at = -math.inf
-
-    def client(self, patient: bool = False) -> "S3Client":
-        """A `patient` one is for a large request, which may still be in the network's buffers long after it is sent."""
-        if self._session is None:
-            return self._options.s3_client  # type: ignore[no-any-return]
-        seconds = max(self._options.timeout or _WAIT_SECONDS, _PATIENT_SECONDS if patient else 0)
-        if seconds not in self._clients:
-            config = Config(
-                retries={"mode": "standard", "max_attempts": 5},
-                max_pool_connections=4 * PARALLEL_REQUESTS,
-                connect_timeout=seconds,
-                read_timeout=seconds,
-            )
-            with _client_lock:
-                client = self._session.client("s3", config=config)
-            client.meta.events.register_first("needs-retry.s3", self._limit_stalls)  # type: ignore[arg-type]
-            self._clients[seconds] = client
-        return self._clients[seconds]
+        self.client: S3Client = options.s3_client
+        self.patient_client: S3Client = options.s3_client
+        """For a large request, which may still be in the network's buffers long after it was sent."""
+        if options.s3_client is None:
+            session, seconds = options.boto_session or boto3.Session(), options.timeout or _WAIT_SECONDS
+            self.client = self._new_client(session, seconds)
+            self.patient_client = self._new_client(session, max(seconds, _PATIENT_SECONDS))
 
     def drop(self) -> None:
-        for client in [self._options.s3_client] if self._session is None else self._clients.values():
-            client.close()
+        self.client.close()
+        self.patient_client.close()
+
+    def _new_client(self, session: boto3.Session, seconds: float) -> "S3Client":
+        config = Config(
+            retries={"mode": "standard", "max_attempts": 5},
+            max_pool_connections=4 * PARALLEL_REQUESTS,
+            connect_timeout=seconds,
+            read_timeout=seconds,
+        )
+        with _client_lock:
+            client = session.client("s3", config=config)
+        client.meta.events.register_first("needs-retry.s3", self._limit_stalls)  # type: ignore[arg-type]
+        return client
 
     def _limit_stalls(self, caught_exception: Exception | None, request_dict: Any, **_: Any) -> bool | None:
         """A request that timed out is sent once more, and not even that just after another has failed so.

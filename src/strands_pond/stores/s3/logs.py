@@ -58,6 +58,11 @@ class StoredLog(NamedTuple):
     """Whether it has objects that its pack may have replaced."""
 
 
+def stored_projects(bucket: Bucket, project_digest: str | None) -> list[str]:
+    """This one, or else all that have anything stored, whether or not it was announced."""
+    return [project_digest] if project_digest else [name.split("/")[1] for name in bucket.folders("projects/")]
+
+
 def stored_logs(bucket: Bucket, project_digest: str) -> dict[Digests, StoredLog]:
     found: defaultdict[Digests, dict[Item, Stored]] = defaultdict(dict)
     for stored in bucket.objects(f"{project_folder(project_digest)}logs/"):

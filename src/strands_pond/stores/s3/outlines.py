@@ -15,6 +15,8 @@ from .layout import Need, tag_of
 SHORT = 2048
 """What was said in no more bytes than this is not worth a request of its own, or an outline."""
 
+_WORTH_SKIMMING = 64 * 1024
+"""Smaller tool traffic has no outline, since a search would download those of all of it."""
 _BULKY = 256
 _WIDE = 32
 _TRIES = 48
@@ -54,11 +56,13 @@ def _outline(format_name: str, record: Record) -> tuple[Need, bytes]:
         return _shrunk(record.body, means_the_same)
 
     is_mostly_said = message is not None and 2 * len(message.text) > size
-    said = b"" if is_unsaid else record.body if is_mostly_said else shrunk(_what_is_said)
+    said = b"" if is_unsaid and size < _WORTH_SKIMMING else record.body if is_mostly_said else shrunk(_what_is_said)
     if any(part.type == "file" or part.files for part in parts):
         without_files = shrunk(_all_but_files)
         if len(without_files) <= min(len(said) + SHORT + size // 100, size // 2):
             return Need.FILES, without_files
+    if is_unsaid:
+        return Need.TOOLS, said if len(said) <= SHORT else b""
     return (Need.TOOLS, said) if len(said) <= size // 2 else (Need.SAID, b"")
 
 

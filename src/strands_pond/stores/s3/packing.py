@@ -171,6 +171,9 @@ class _Builder:
 
     def paginate(self, rows: list[Row]) -> list[Page]:
         runs = list(_cut_from_the_end(rows))[::-1]
+        if runs[0][0].slot == 0 and len(runs[0]) > 1 and _size(runs[0]) > _LOOSE_ROW_BYTES:
+            # A history reads the first entry of every subagent, to put them in order.
+            runs[:1] = [runs[0][:1], runs[0][1:]]
         tags = [self._add(joined) if (joined := b"".join(row.tag for row in run)) else None for run in runs]
         return list(map(self._page, runs, tags))
 

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any
 
 import platformdirs
 from msgspec.structs import replace
@@ -24,27 +23,21 @@ from .. import Options
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..frames import Digests, Erasure, Frame
 from ..remote import RemoteStore
-from ..sqlite.store import SqliteStore
 from .bucket import Bucket
-from .cache import Cache, Copy, Wanted
+from .cache import Cache
 from .catalog import LEASE_SECONDS, Announcement, Catalog
-from .catch_up import catch_up
+from .catch_up import CatchUp
 from .expiry import Expiry
 from .layout import Need
-from .logs import S3Log, StoredLog, stored_logs
+from .logs import S3Log, StoredLog, stored_logs, stored_projects
 from .names import project_folder
 from .ranges import Recent
 
 logger = logging.getLogger(__name__)
 
-_Answer = TypeVar("_Answer")
-
 _RECENT_BYTES = 128 * MIB
 _BYTES_A_SECOND = 8 * MIB
 """A guess at the speed of an upload, to tell whether it will end within its lease."""
-
-_last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDictionary()
-"""By cache and session, so that each handle in this process sees the others' writes at once."""
 
 
 class S3Store(RemoteStore[S3Log], Erasing):
@@ -85,7 +78,9 @@ class S3Store(RemoteStore[S3Log], Erasing):
         announced = self._announced(listing.project)
         # This process's own writes are not always announced yet.
         newer = {
-            found.digests: latest[1] for found in announced if (latest := self._latest(found.digests))[0] > found.number
+            found.digests: latest[1]
+            for found in announced
+            if (latest := self._catch_up.latest(found.digests))[0] > found.number
         }
         return self._catalog.page(listing, announced, newer)
 
@@ -96,7 +91,9 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return [frame.head.key for frame in self._catalog.frames(list(chain(*listings))).values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
-        versions = self._ask(project, lambda _: self._cache.versions(_digest(project)), Need.SAID, exact=True)
+        versions = self._catch_up.ask(
+            _digest(project), lambda _: self._cache.versions(_digest(project)), Need.SAID, exact=True
+        )
         # A search can do without a damaged session. What asks for every session must not miss one in silence.
         if problems := self._cache.damage(_digest(project)):
             raise DamagedError(problems[0])
@@ -142,17 +139,21 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self._bucket.delete(self._bucket.versions(_tasks_folder(task.project_digest) + task.name))
 
     def recover(self, project: str | None) -> None:
-        in_parallel(self._recover_project, self._projects(_digest(project)))
+        in_parallel(self._recover_project, stored_projects(self._bucket, _digest(project)))
 
     def search(self, search: Search) -> list[Found]:
         needs = Need.SAID | (Need.TOOLS if search.tools else 0) | (Need.VALUES if search.values else 0)
-        return self._ask(search.project, lambda cache: cache.search(search), needs)
+        return self._catch_up.ask(_digest(search.project), lambda cache: cache.search(search), needs)
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
-        return self._ask(project, lambda cache: cache.sql(query, params, project, timeout), Need.SAID | Need.TOOLS)
+        return self._catch_up.ask(
+            _digest(project), lambda cache: cache.sql(query, params, project, timeout), Need.SAID | Need.TOOLS
+        )
 
     def status(self, project: str | None, check: bool) -> Status:
-        status = self._ask(project, lambda cache: cache.status(project, check), Need.SAID | Need.TOOLS, exact=True)
+        status = self._catch_up.ask(
+            _digest(project), lambda cache: cache.status(project, check), Need.SAID | Need.TOOLS, exact=True
+        )
         found = in_parallel(self._damage, self._announced(project)) if check else self._cache.damage(_digest(project))
         status.problems += filter(None, found)
         objects = self._bucket.objects(f"projects/{_digest(project) or ''}")
@@ -217,7 +218,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
             self._bucket.put(order, b"")
             log.purge_orders.append(order)
         self._unannounced.add(log.digests)
-        _last_written[self._cache_path, log.digests] = log
+        self._catch_up.note_writer(log)
         if log.commit(frame):
             return True
         if frame.purged_at:
@@ -268,20 +269,11 @@ class S3Store(RemoteStore[S3Log], Erasing):
                 # Other hosts stop showing the text at once, even if it cannot be deleted yet.
                 self._announce(log, purge=True, signal=signal)
             finally:
-                if self._cache.holds(log.digests):
-                    # Another writer may hold a lease, so the session is to be read once more.
-                    now = time.time()
-                    self._cache.update([self._copy(log, Wanted(log.digests, "", now + LEASE_SECONDS), now, Need.SAID)])
+                self._catch_up.after_purge(log)
             log.compact()
         for order in set(log.purge_orders):
             self._bucket.delete([version for version in self._bucket.versions(order) if version.name == order])
         log.purge_orders.clear()
-
-    def _projects(self, project_digest: str | None) -> list[str]:
-        """This one, or else all that have anything stored, whether or not it was announced."""
-        return (
-            [project_digest] if project_digest else [name.split("/")[1] for name in self._bucket.folders("projects/")]
-        )
 
     def _recover_project(self, project: str) -> None:
         for order in self._bucket.objects(f"{project_folder(project)}purges/"):
@@ -312,53 +304,6 @@ class S3Store(RemoteStore[S3Log], Erasing):
         projects = [codec.digest(project)] if project else list(self._catalog.markers(None))
         return list(chain(*in_parallel(self._catalog.listed, projects)))
 
-    def _latest(self, digests: Digests) -> tuple[int, Head | None]:
-        """The commit and head of the log through which this process last wrote to a session."""
-        log = _last_written.get((self._cache_path, digests))
-        return log.latest if log else (0, None)
-
-    def _ask(
-        self, project: str | None, question: Callable[[SqliteStore], _Answer], needs: Need, exact: bool = False
-    ) -> _Answer:
-        """Catch the cache up, and ask it. With `exact`, it also gets every commit that has not been announced."""
-        digest, read = _digest(project), partial(self._read_for_cache, int(needs))
-
-        def is_urgent(digests: Digests, number: int) -> bool:
-            return self._latest(digests)[0] > number
-
-        def also() -> list[Wanted]:
-            behind = chain(*in_parallel(self._behind_in_cache, self._projects(digest))) if exact else ()
-            return [*self._cache.lacking(digest, int(needs)), *behind]
-
-        while True:
-            evictions = self._cache.evictions(digest)
-            answer = question(catch_up(self._cache, self._catalog, read, digest, is_urgent, also))
-            # Another handle may have evicted some of it meanwhile.
-            if self._cache.evictions(digest) == evictions:
-                return answer
-
-    def _behind_in_cache(self, project_digest: str) -> list[Wanted]:
-        cached, logs = self._cache.numbers(project_digest), stored_logs(self._bucket, project_digest)
-        # Its writer may hold a lease, so each is to be read once more.
-        lease_ends = time.time() + LEASE_SECONDS
-        return [Wanted(digests, "", lease_ends) for digests, log in logs.items() if log.number != cached.get(digests)]
-
-    def _read_for_cache(self, needs: int, wanted: Wanted) -> Copy:
-        read_at = time.time()
-        with self._locked(wanted.digests) as log:
-            # While the newest head is that of the only writer, no one else has been acknowledged.
-            is_current = 0 < log.number >= wanted.expected and log.announced == wanted.announced != ""
-            try:
-                if not (is_current and len(log.writers) == 1):
-                    log.refresh()
-                return self._copy(log, wanted, read_at, needs)
-            except DamagedError as error:
-                return Copy.damaged(error, wanted, read_at)
-
-    def _copy(self, log: S3Log, wanted: Wanted, read_at: float, needs: int) -> Copy:
-        cached = self._cache.depth(log.digests)
-        return log.patiently(lambda: Copy.of(log, wanted, read_at, cached, int(needs)))
-
     def _damage(self, announcement: Announcement) -> str | None:
         try:
             self._new_log(announcement.digests).download()
@@ -373,6 +318,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self._recent = Recent(_RECENT_BYTES)
         self._catalog: Catalog = Catalog(self._bucket, self._new_log)
         self._cache = Cache(self._cache_path)
+        self._catch_up = CatchUp(self._bucket, self._catalog, self._cache, self._locked)
         self._expiry = Expiry(self._cache, self._catalog)
         self._unannounced: set[Digests] = set()
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from ... import clients
 from ...errors import NotFoundError
 from ...log import Head, Indexed, Record, Streaming
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from .contents import Contents, all_slots
-from .layout import Extent, Place, Slot, locate, tag_of
+from .layout import Extent, Place, Row, Slot, extents_of, locate, tag_of
 
 if TYPE_CHECKING:
     from .logs import S3Log
@@ -29,10 +31,14 @@ class S3View(Indexed, Streaming):
     Its head stays, so a writer that was restored through it still finds that it is behind.
     """
 
-    def __init__(self, log: "S3Log", head: Head) -> None:
+    def __init__(self, log: "S3Log", head: Head, is_skimmed: bool = False) -> None:
         self.head = head
         self._log = log
+        self._is_skimmed = is_skimmed
         self._gets = 0
+
+    def skimmed(self) -> "S3View":
+        return S3View(self._log, self.head, is_skimmed=True)
 
     def streams(self) -> list[str]:
         def read(contents: Contents) -> list[str]:
@@ -62,7 +68,7 @@ class S3View(Indexed, Streaming):
 
         def read(contents: Contents) -> tuple[list[Record], Slot]:
             rows, edge = contents.batch(place, start, stop, reverse, budget)
-            return contents.records(place, rows), edge
+            return contents.records(place, list(map(self._shown, rows))), edge
 
         while start < stop:
             records, edge = self._read(read)
@@ -71,10 +77,24 @@ class S3View(Indexed, Streaming):
             start, stop = (start, edge) if reverse else (edge, stop)
             budget = min(2 * budget, _LARGEST_BATCH)
 
+    def first_entries(self, streams: Collection[str]) -> list[Record]:
+        places = list(map(_entries_of, streams))
+
+        def read(contents: Contents) -> list[Record]:
+            contents.ranges.read(page.extent for place in places for page in contents.shelf(place).pages_between(0, 1))
+            rows = {place: self._shown(row) for place in places if (row := contents.row(place, 0))}
+            contents.ranges.read(extents_of(rows.values()))
+            return [contents.records(place, [row])[0] for place, row in rows.items()]
+
+        return self._read(read)
+
     def entries_with(self, stream: str, ids: Collection[str]) -> list[Record]:
         place, tags = _entries_of(stream), set(map(tag_of, ids))
         found = self._read(lambda contents: contents.records(place, contents.rows_tagged(place, tags))) if ids else []
         return [record for record in found if clients.of(self.head.format).entry_id(record) in ids]
+
+    def _shown(self, row: Row) -> Row:
+        return replace(row, body=row.outline) if self._is_skimmed and row.outline else row
 
     def _get(self, place: Place, slot: Slot, contents: Contents) -> Record | None:
         if (row := contents.row(place, slot)) is None:
