@@ -240,13 +240,14 @@ def test_a_check_fills_the_views_for_a_format_that_was_unknown(postgres_store, m
         older.setattr(derived, "version_for", lambda head: 0)
         older.setattr(derived.Deriver, "__call__", lambda self, record: {})
         agent = chat(pond, "chat", "A heron", "ok")
+        assert pond.search("heron")
     versions = pond._scope.store.versions(None)
 
     assert len(pond.status(check=True).repairs) == 1 and pond.status(check=True).repairs == []
     assert pond.sql("SELECT count(*) AS n FROM messages") == [{"n": 2}]
     assert pond._scope.store.versions(None) == versions
+    assert texts(pond.search("heron") + pond.search("heron", session_id="chat")) == ["A heron"] * 2
     agent("Go on")
-    assert texts(pond.search("heron")) == ["A heron"]
 
 
 def test_nothing_of_erased_text_stays_in_the_index_or_the_statistics(postgres_store, home):

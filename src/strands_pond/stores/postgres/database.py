@@ -201,6 +201,8 @@ class _Dialler:
     def connect(self, *_: Any, **__: Any) -> Connection:
         defaults = {
             "fallback_application_name": _POOL_NAME,
+            # A firewall may drop an idle connection without a word.
+            "keepalives_idle": 60,
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or math.ceil(min(self.timeout, 10)),
         }
         settings: dict[str, Any] = {**defaults, **self.address.settings, "client_encoding": "UTF8"}

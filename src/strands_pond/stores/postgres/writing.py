@@ -56,7 +56,7 @@ class Write:
 
         if isinstance(change, Rederiving):
             self._removed, self._records = list[Record](), list(change.records)
-            self._besides["rederives"] = True
+            self._besides.update(rederives=True, rewrites=True)
         else:
             self._removed, self._records = _net(change.records, view.head.version if view else 0)
         derive = derived.Deriver(view, self.head, [*self._removed, *self._records])

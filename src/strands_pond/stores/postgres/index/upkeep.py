@@ -36,6 +36,8 @@ _BATCH_LOGS = 2000
 _BATCH_RECORDS = 15_000
 _BATCH_BYTES = 8 * MIB
 
+# The index is derived, so its commit need not wait for the disk. A host that freezes while it sends rows is not idle.
+_INDEXING = "SET LOCAL synchronous_commit = off; SET LOCAL statement_timeout = '45s'"
 _PROGRESS = """
     SELECT id, token, logs.version, logs.rewrites, done.version, done.rewrites, coalesce(watermark, 0)
     FROM pond.logs LEFT JOIN pond.progress AS done ON log = id AND stage = $2 WHERE id = ANY($1::bigint[]) ORDER BY id
@@ -92,12 +94,16 @@ class _Progress(NamedTuple):
     watermark: int
     """Its records up to this id have been indexed."""
 
+    @property
+    def is_behind(self) -> bool:
+        return (self.version, self.rewrites) != (self.indexed_version, self.indexed_rewrites)
+
 
 def stale_logs(stage: Stage, project: str | None, named: Iterable[int] = ()) -> str:
     """A query for the logs that the stage may lag, each after its project's key. What is inherited is by `named`."""
     if stage.is_inherited:
-        done = f"SELECT version FROM pond.progress WHERE log = logs.id AND stage = {stage:d}"
-        condition = f"id = ANY('{as_array(named)}') AND version IS DISTINCT FROM ({done})"
+        done = f"SELECT ROW(version, rewrites) FROM pond.progress WHERE log = logs.id AND stage = {stage:d}"
+        condition = f"id = ANY('{as_array(named)}') AND ROW(version, rewrites) IS DISTINCT FROM ({done})"
     else:
         marks = as_array(marks for marks in range(EVERY_CORPUS + 1) if marks >> stage & 1)
         condition = f"stale = ANY('{marks}') AND {in_project(project)}"
@@ -112,8 +118,7 @@ def catch_up(connection: Connection, stage: Stage, stale: Iterable[tuple[UUID, i
     """Index all that these logs had when this was called."""
     for project_key, logs in _by_project(stale).items():
         while logs:
-            # The index is derived, so its commit need not wait for the disk.
-            connection.script(WRITING, "SET LOCAL synchronous_commit = off", lock(connection, project_key))
+            connection.script(WRITING, lock(connection, project_key), _INDEXING)
             done = _Batch(connection, stage).commit(logs[:_BATCH_LOGS])
             logs = [log for log in logs if log not in done]
 
@@ -150,7 +155,7 @@ class _Batch:
         found = [_Progress(*row) for row in self._connection.ask(_PROGRESS, as_array(logs), int(self._stage))]
         self._sessions.fetch_heads(each.log for each in found)
         shelves = {each.log: shelf for each in found if (shelf := self._shelf_of(each.log))}
-        behind = [each for each in found if each.log in shelves and each.version != each.indexed_version]
+        behind = [each for each in found if each.log in shelves and each.is_behind]
         watermarks, unfinished = self._read_records(behind)
         begun = [each for each in behind if each.log in watermarks or each.log not in unfinished]
         self._remove_superseded(begun)
