@@ -29,7 +29,7 @@ from strands_pond.claude import PondSessionStore
 from strands_pond.cli import main
 from strands_pond.log import MAIN, REMOVED, Change, Record, all_records
 from strands_pond.stores.postgres import derived, schema, writing
-from strands_pond.stores.postgres.index import upkeep
+from strands_pond.stores.postgres.index import batch
 
 from ..support.agents import agent_on, chat, repository_manager, said, texts
 from ..support.bulk import store_lines
@@ -148,9 +148,9 @@ def test_a_plan_never_sees_two_moments(postgres_store):
 QUERIES = ["the", "file test", "what does the function return?", '"the file"', "re*", "error yesterday", "hello"]
 
 
-@pytest.mark.parametrize("batch", [upkeep._BATCH_BYTES, 3000])
-def test_search_and_sql_give_what_a_file_does(postgres_store, pond, monkeypatch, batch):
-    monkeypatch.setattr(upkeep, "_BATCH_BYTES", batch)
+@pytest.mark.parametrize("size", [batch._BATCH_BYTES, 3000])
+def test_search_and_sql_give_what_a_file_does(postgres_store, pond, monkeypatch, size):
+    monkeypatch.setattr(batch, "_BATCH_BYTES", size)
     rng, words = (
         random.Random(1),
         ["the", "a", "file", "test", "heron", "otter", "reads", "returns", "function", "error", "hello", "what?"],

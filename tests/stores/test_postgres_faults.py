@@ -89,7 +89,7 @@ def test_a_session_that_is_made_and_erased_during_a_plan_stays_erased(postgres_s
 
 
 def test_an_indexer_cannot_bring_back_what_is_erased_under_it(postgres_store, monkeypatch):
-    pond, of_message, erasures = postgres_store.open(), docs.of_message, []
+    pond, finished, erasures = postgres_store.open(), docs.finished, []
     store_lines(pond, {"chat": ["swordfish"]})
 
     with ThreadPoolExecutor(1) as pool:
@@ -99,9 +99,9 @@ def test_an_indexer_cannot_bring_back_what_is_erased_under_it(postgres_store, mo
             until_waiting(postgres_store)
             # The erasure waits for the index, and an append does not.
             store_lines(pond, {"other": []})
-            return of_message(*arguments)
+            return finished(*arguments)
 
-        monkeypatch.setattr(docs, "of_message", erase_meanwhile)
+        monkeypatch.setattr(docs, "finished", erase_meanwhile)
         assert pond.search("swordfish") == []
 
     assert erasures[0].result().sessions
@@ -255,3 +255,10 @@ def test_a_fork_in_the_middle_of_other_threads_work_harms_no_one(postgres_store)
 
     assert [thread.exception() for thread in threads] == [None] * 2
     assert [process.exitcode for process in children] == [0] * 4
+
+
+@pytest.mark.filterwarnings("error")
+def test_handles_that_are_dropped_unclosed_give_their_connections_back(postgres_store):
+    # The server takes 100.
+    for _ in range(110):
+        assert Pond(postgres_store.url).sessions() == []

@@ -73,14 +73,6 @@ def finished(drafts: Sequence[Draft]) -> list[Doc | None]:
     ]
 
 
-def of_message(record_id: int, corpus: Corpus, head: Head, record: Record, message: Message) -> Doc | None:
-    return finished([draft_of_message(record_id, corpus, head, record, message)])[0]
-
-
-def of_title(log: int, head: Head, first: Message) -> Doc | None:
-    return finished([draft_of_title(log, head, first)])[0]
-
-
 def first_said(view: View, read: clients.Reader) -> Said | None:
     streams = view.streams()
     own = [stream for stream in streams if not clients.of(view.head.format).is_subagent(stream)] or streams

@@ -5,7 +5,7 @@ A statement is prepared only where there is no such pooler in between.
 """
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -41,7 +41,7 @@ class Connection(psycopg.Connection[Row]):
     has_missed_tables = False
     has_prepared = False
 
-    def call(self, statement: str | bytes, params: Sequence[bytes | None], formats: Sequence[Format]) -> int | None:
+    def call(self, statement: str | bytes, params: list[bytes | None], formats: list[Format]) -> int | None:
         """The number that a statement gives, if any. Every append comes here, so this goes straight to libpq.
 
         Bytes are the name of a prepared statement.

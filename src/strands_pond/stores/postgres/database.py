@@ -34,7 +34,7 @@ class Database(forks.Watcher):
     def __init__(self, address: Address, timeout: float) -> None:
         self.address, self._timeout = address, timeout
         self._set_up: list[Callable[[Connection], None]] = []
-        self._lender = _Lender(_Dialler(address, timeout, self._set_up))
+        self._start()
         forks.watch(self)
 
     @property
@@ -65,7 +65,12 @@ class Database(forks.Watcher):
 
     def after_fork_in_child(self) -> None:
         self._lender.disown()
+        self._start()
+
+    def _start(self) -> None:
         self._lender = _Lender(_Dialler(self.address, self._timeout, self._set_up))
+        # Left to itself, a pool that is dropped may try to wait for its own thread.
+        weakref.finalize(self, self._lender.release).atexit = False
 
 
 class _Loan:
@@ -144,6 +149,8 @@ class _Lender:
         pool.putconn(connection)
 
     def release(self) -> None:
+        if self._is_disowned:
+            return
         with self._lock:
             pool, latest, self._pool, self._latest = self._pool, self._latest, None, None
         if latest:

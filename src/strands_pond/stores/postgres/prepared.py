@@ -32,7 +32,7 @@ class Prepared(NamedTuple):
     name: bytes
     text: str
     columns: Sequence[str]
-    formats: Sequence[Format]
+    formats: list[Format]
 
     def params(self, log: Sequence[int], rows: Sequence[dict[str, Any]]) -> list[bytes | None]:
         """`log` has its id, its old token, and its new token, version, time and `derived_by`."""

@@ -23,7 +23,7 @@ _ROW_BYTES = 500
 _KEPT_BYTES = 500_000
 
 _WRITE = "SELECT pond.write($1, $2, $3)"
-_WRITE_FORMATS = (Format.TEXT, Format.TEXT, Format.BINARY)
+_WRITE_FORMATS = [Format.TEXT, Format.TEXT, Format.BINARY]
 _WRITE_MANY = "SELECT pond.write($1, step, $3) FROM jsonb_array_elements($2::jsonb) AS step"
 
 _json = msgspec.json.Encoder().encode
@@ -64,7 +64,7 @@ class Write:
         self._rows += [(record, _row(record) | derive(record)) for record in self._records]
         self.size = _ROW_BYTES + sum(map(_size_of, change.records))
 
-    def as_prepared(self) -> tuple[bytes, list[bytes | None], Sequence[Format]] | None:
+    def as_prepared(self) -> tuple[bytes, list[bytes | None], list[Format]] | None:
         """The name, parameters and formats of a prepared statement that makes it, if there is one."""
         view, head, rows = self._view, self.head, [columns for _, columns in self._rows]
         if view is None or self._besides or self._info or self._removed or not self._fsync:
@@ -155,7 +155,7 @@ def send(connection: Connection, write: Write) -> int | None:
         return connection.call(*call)
     blob, log, schema = Blob(), None, connection.address.schema.encode()
     for step in write.steps(blob):
-        if (log := connection.call(_WRITE, (schema, _json(step), blob.emptied()), _WRITE_FORMATS)) is None:
+        if (log := connection.call(_WRITE, [schema, _json(step), blob.emptied()], _WRITE_FORMATS)) is None:
             break
     return log
 

@@ -1,5 +1,6 @@
 """Searching the index. Appends leave it behind, and a search catches it up first."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -18,6 +19,8 @@ from .sessions import Sessions
 
 if TYPE_CHECKING:
     from ....search.semantic import Meaning
+
+logger = logging.getLogger(__name__)
 
 _MOST_FETCHED = 1000
 
@@ -77,7 +80,7 @@ class Index:
             search, _fetched(sessions, ranked, search.limit), sessions.indexed, sessions.head_of
         )
         for error in damaged.values():
-            upkeep.logger.warning("A record is left out of searches: %s", error)
+            logger.warning("A record is left out of searches: %s", error)
         return found
 
 
