@@ -39,7 +39,6 @@ UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _ACCENT = re.compile(f"[{_VOWEL_SIGNS}]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "’": "'"})
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
-_ASIDE = re.compile(r" \(([^)]*)\)")
 _LONGEST_WORD = 200
 # Code has few words, in endless combinations. So it is cut at all the ASCII punctuation that is never part of a word.
 _PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) not in "+#'")
@@ -120,17 +119,16 @@ class _Chunks(dict[str, str]):
     """The tokens of each *chunk*, a run between spaces and punctuation. Those in brackets are no part of a phrase."""
 
     def __missing__(self, chunk: str) -> str:
-        if not chunk.isascii() and len(pieces := chunk.split()) > 1:
-            tokens = "".join(map(self.__getitem__, pieces))
-        elif not (chunk.isascii() and chunk.islower()):
-            found = words(chunk)
-            asides = [hump for word in found for hump in humps(word)]
-            asides += [] if chunk.isascii() else character_pairs(chunk)
-            tokens = " ".join(["", *map(token, found)]) + (f" ({' '.join(map(token, asides))})" if asides else "")
-        elif chunk.isalnum():
+        is_ascii = chunk.isascii()
+        if is_ascii and chunk.isalnum() and (chunk[1:].islower() or chunk.isdigit() or chunk.isupper()):
             tokens = " " + token(chunk)
+        elif not is_ascii and len(pieces := chunk.split()) > 1:
+            tokens = "".join(map(self.__getitem__, pieces))
         else:
-            tokens = " ".join(["", *map(token, WORD.findall(chunk))])
+            found = WORD.findall(chunk) if is_ascii else words(chunk)
+            asides = [hump for word in found if not word.islower() for hump in humps(word)]
+            asides += [] if is_ascii else character_pairs(chunk)
+            tokens = " ".join(["", *map(token, found)]) + (f" ({' '.join(map(token, asides))})" if asides else "")
         if len(chunk) <= 64:
             if len(self) >= 300_000:
                 self.clear()
@@ -163,5 +161,6 @@ def arranged(tokens: str) -> tuple[str, int]:
     """What `tokenize` gives, from the tokens of a text's chunks."""
     if "(" not in tokens:
         return tokens, len(tokens) // (TOKEN_WIDTH + 1)
-    in_order = _ASIDE.sub("", tokens)
-    return f" {BREAK} ".join([in_order, *_ASIDE.findall(tokens)]), len(in_order) // (TOKEN_WIDTH + 1)
+    pieces = tokens.replace(" (", ")").split(")")
+    in_order = "".join(pieces[::2])
+    return f" {BREAK} ".join([in_order, *pieces[1::2]]), len(in_order) // (TOKEN_WIDTH + 1)
