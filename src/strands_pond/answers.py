@@ -3,16 +3,18 @@
 An answer quotes stored sessions, and its client writes it into a transcript. Stored again, it would be found twice and
 outlive an erasure. A tool's name does not tell it, since users name the server and scripts call it. So it tells itself:
 
-    [strands-pond answer LETTERS-OPENING-WHOLE]
+    [strands-pond answer LETTERS-LINES-WHOLE]
     ...
     [end of answer WHOLE]
 
-That is the number of its letters, a checksum of the first of them, and one of all. Only letters count, because clients
-escape an answer, wrap it in JSON and number its lines.
+That is the number of its letters, a short checksum of the start of each line, and a checksum of all. The lines tell
+where an answer that was cut ends, and the user's own text begins. Only letters count, because clients escape an answer,
+wrap it in JSON and number its lines.
 """
 
 import re
 from collections.abc import Container, Iterator
+from itertools import islice, pairwise
 
 from xxhash import xxh32_hexdigest
 
@@ -21,23 +23,27 @@ PLACEHOLDER = "[strands-pond's answer was not kept. Ask it again to see it.]"
 EXCERPT_PLACEHOLDER = "[not kept]"
 """Neither is longer than what it replaces."""
 
-_HEADER = re.compile(re.escape(MARK) + r"(\d{1,6})-([0-9a-f]{4})-([0-9a-f]{8})\]")
+_HEADER = re.compile(re.escape(MARK) + r"(\d{1,6})-((?:[0-9a-f]{2})*)-([0-9a-f]{8})\]")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])?")
 _NOT_LETTERS = re.compile(r"[\W\d_\U00010000-\U0010ffff]+")
-_NOTICE = re.compile(r"truncat|omitted|\.\.\.(?:\n|\\+n)</persisted-output>", re.IGNORECASE)
-"""What a client says where it has cut an answer."""
-_PIECE = re.compile(r'((?<!\\)\\+["n]|["\n])')
+_NOT_LETTERS_OR_DIGITS = re.compile(r"[\W_\U00010000-\U0010ffff]+")
+_NOTICE = re.compile(r"truncat|omitted", re.IGNORECASE)
+"""What a client says where it has cut the middle out of an answer."""
+_NEWLINE = re.compile(r"\n|(?<!\\)\\+n|\Z")
+_ESCAPED_NEWLINE = re.compile(r"(\\+)n")
+_PIECE = re.compile(r'((?<!\\)\\+(?:["n]|u2026)|["\n…])')
 _EXCERPT_LETTERS = 12
-_OPENING_LETTERS = 100
+_START_LETTERS = 8
+_CHECKED_LINES = 50
 _NOTICE_LETTERS = 1000
 _LONGEST = 500_000
 """No answer takes more characters, however it is escaped."""
 
 
 def sealed(text: str) -> str:
-    letters = _letters(text)
+    letters, lines = _letters(text), "".join(check for check, _ in islice(_line_checks(text), _CHECKED_LINES))
     whole = _checksum(letters)
-    return f"{MARK}{len(letters)}-{_opening(letters)}-{whole}]\n{text}\n{_footer(whole)}"
+    return f"{MARK}{len(letters)}-{lines}-{whole}]\n{text}\n{_footer(whole)}"
 
 
 def headers_in(text: str) -> list[str]:
@@ -53,17 +59,31 @@ def replaced(text: str, spared: Container[str] = ()) -> str:
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def letters_of_answers(text: str) -> str:
-    return "".join(_letters(text[start:end]) for start, end in _spans(text, ()))
+def answers_in(text: str) -> list[str]:
+    return [text[start:end] for start, end in _spans(text, ())]
 
 
-def without_excerpts(text: str, letters: str) -> str:
-    """The text less each line, or string in quotes, that is taken from the answers which have these letters."""
+def without_excerpts(text: str, quoted: str, own: str) -> str:
+    """The text less each line, or string in quotes, that is taken from `quoted` and is not also in `own`."""
     pieces = _PIECE.split(text)
-    taken = [len(own := _letters(piece)) >= _EXCERPT_LETTERS and own in letters for piece in pieces]
-    if not any(taken):
-        return text
-    return "".join(EXCERPT_PLACEHOLDER if is_taken else piece for piece, is_taken in zip(pieces, taken, strict=True))
+    gists = {index: gist for index, piece in enumerate(pieces) if (gist := _gist(piece))}
+    quoted_letters, quoted, own = _letters(quoted), _gist(quoted), _gist(own)
+
+    def is_excerpt(index: int) -> bool:
+        # A script may have numbered the lines.
+        forms = (gists[index], quoted), (_letters(pieces[index]), quoted_letters)
+        return any(len(form) >= _EXCERPT_LETTERS and form in whole for form, whole in forms) and gists[index] not in own
+
+    taken = set(filter(is_excerpt, gists))
+    for index in taken:
+        pieces[index] = EXCERPT_PLACEHOLDER
+    # A short one is known by what it stands next to.
+    neighbours = list(pairwise(gists))
+    for pair in (*neighbours, *reversed(neighbours)):
+        if len(rest := set(pair) - taken) == 1 and gists[pair[0]] + gists[pair[1]] in quoted:
+            taken |= rest
+            pieces[rest.pop()] = ""
+    return "".join(pieces) if taken else text
 
 
 def _spans(text: str, spared: Container[str]) -> Iterator[tuple[int, int]]:
@@ -75,16 +95,37 @@ def _spans(text: str, spared: Container[str]) -> Iterator[tuple[int, int]]:
 
 def _end_of(header: re.Match[str], text: str) -> int | None:
     """Where the answer ends, if it is one: whole, or as a client or a script has cut it. One that was edited is not."""
-    count, opening, whole = int(header[1]), header[2], header[3]
+    count, checks, whole = int(header[1]), re.findall("..", header[2]), header[3]
     body, footer, _ = text[header.end() : header.end() + _LONGEST].partition(_footer(whole))
-    letters, end = _letters(body), header.end() + len(body) + len(footer)
-    if footer and _checksum(letters) == whole:
-        return end
-    if _opening(letters[:count]) != opening:
-        return None
-    is_cut_by_client = _NOTICE.search(body) and len(letters) < count + _NOTICE_LETTERS
-    is_cut_by_script = not footer and len(letters) <= count
-    return end if is_cut_by_client or is_cut_by_script else None
+    if not footer:
+        end = header.end() + _length_of_start(body, count, checks)
+        return end if end > header.end() and end - header.start() >= len(PLACEHOLDER) else None
+    letters = _letters(body)
+    is_cut = _NOTICE.search(body) and len(letters) < count + _NOTICE_LETTERS and _length_of_start(body, count, checks)
+    return header.end() + len(body) + len(footer) if is_cut or _checksum(letters) == whole else None
+
+
+def _length_of_start(text: str, count: int, checks: list[str]) -> int:
+    """How much of the text is the start of an answer with so many letters, and these checksums of its lines."""
+    if newline := _ESCAPED_NEWLINE.match(text):
+        # It is in a JSON string, whose closing quote is escaped once less.
+        text = re.split(rf'(?<!\\)\\{{{len(newline[1]) - 1}}}"', text, maxsplit=1)[0]
+    length = matched = 0
+    for expected, (check, end) in zip(checks, _line_checks(text), strict=False):
+        if check != expected:
+            break
+        length, matched = end, matched + 1
+    # Of the lines that have no checksum, all that is known is how many letters they can have.
+    return len(text) if matched == _CHECKED_LINES and len(_letters(text)) <= count else length
+
+
+def _line_checks(text: str) -> Iterator[tuple[str, int]]:
+    """The checksum of the start of each line that is long enough to tell by, and where that line ends."""
+    start = 0
+    for newline in _NEWLINE.finditer(text):
+        if len(letters := _letters(text[start : newline.start()])) >= _START_LETTERS:
+            yield _checksum(letters[:_START_LETTERS])[:2], newline.start()
+        start = newline.end()
 
 
 def _footer(whole: str) -> str:
@@ -92,11 +133,15 @@ def _footer(whole: str) -> str:
 
 
 def _letters(text: str) -> str:
-    return _NOT_LETTERS.sub("", _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text))
+    return _NOT_LETTERS.sub("", _unescaped(text))
 
 
-def _opening(letters: str) -> str:
-    return _checksum(letters[:_OPENING_LETTERS])[:4]
+def _gist(text: str) -> str:
+    return _NOT_LETTERS_OR_DIGITS.sub("", _unescaped(text))
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text)
 
 
 def _checksum(letters: str) -> str:

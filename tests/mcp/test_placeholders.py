@@ -48,7 +48,7 @@ def test_an_answer_is_known_however_it_is_written(written):
         f"{HEADER}\nMy own notes, truncated\n{ANSWER[-24:]}",
         ANSWER.replace("line 150", "my note"),
         ANSWER.replace("line 150", "line 150 笔记"),
-        "[strands-pond answer 5-0000-00000000]\nnotes\n[end of answer 00000000]",
+        "[strands-pond answer 5-00-00000000]\nnotes\n[end of answer 00000000]",
     ],
     ids=range(5),
 )
@@ -58,6 +58,14 @@ def test_what_only_looks_like_an_answer_stays(text):
 
 def test_what_surrounds_an_answer_stays():
     assert replaced(f"before\n{ANSWER}\nafter") == f"before\n{PLACEHOLDER}\nafter"
+
+
+@pytest.mark.parametrize("own", ["my notes", "My own notes were truncated\n" * 2000], ids=["short", "long"])
+@pytest.mark.parametrize("written", [str, json.dumps, lambda text: json.dumps(json.dumps(text))], ids=range(3))
+def test_what_follows_the_start_of_an_answer_stays(written, own):
+    start = ANSWER[: ANSWER.index("line 7") + 15]
+    assert replaced(written(f"{start}\n{own}")) == written(f"{PLACEHOLDER}\n{own}")
+    assert replaced(json.dumps([start, own])) == json.dumps([PLACEHOLDER, own])
 
 
 def asking():
@@ -103,10 +111,23 @@ def test_an_import_doubles_nothing_that_the_sdk_stored(pond, tmp_path):
     assert pond.import_path(session.write(tmp_path)).records == 0
 
 
-def scripted(printed):
-    logged = event("item_completed", item={"type": "McpToolCall", "result": {"content": [{"text": ANSWER}]}})
+def test_nor_does_the_sdk_bring_back_what_an_import_left_out(pond, sqlite_store, tmp_path):
+    session, sdk = asking(), PondSessionStore(pond)
+    pond.import_path(session.write(tmp_path))
+    anyio.run(sdk.append, key := {"project_key": PROJECT, "session_id": session.id}, session.entries)
+    assert len(anyio.run(sdk.load, key)) == len(session.entries) and SECRET.encode() not in sqlite_store.raw()
+
+
+def scripted(printed, answer=ANSWER, *also_logged):
+    logged = event("item_completed", item={"type": "McpToolCall", "result": {"content": [{"text": answer}]}})
     call = item("custom_tool_call", call_id="c", name="exec", input="…")
-    return [*turn("How?", "I will look"), call, logged, item("custom_tool_call_output", call_id="c", output=printed)]
+    return [
+        *turn("How?", "I will look"),
+        call,
+        *also_logged,
+        logged,
+        item("custom_tool_call_output", call_id="c", output=printed),
+    ]
 
 
 def test_what_a_script_picks_from_an_answer_goes_and_the_rest_stays(pond, tmp_path, monkeypatch):
@@ -116,6 +137,16 @@ def test_what_a_script_picks_from_an_answer_goes_and_the_rest_stays(pond, tmp_pa
     rollout = Rollout(tmp_path, 0, lines)
     assert pond.import_path(rollout.path).records == 1
     assert SECRET not in (result := pond.history(rollout.id)[-1].tool_text) and "My own count" in result
+
+
+def test_so_does_the_end_of_an_answer_whose_start_was_cut_but_not_what_a_command_printed(pond, tmp_path):
+    code = "def upload(file): return lock"
+    answer = sealed(f"{code}\nThe card of {SECRET} is at hand\n4111 1111 1111 1111\npin 77")
+    command = event("item_completed", item={"type": "CommandExecution", "stdout": code})
+    printed = f"{code}\nmy listing…90 tokens truncated…{answer[answer.index('card') :]}"
+    pond.import_path((rollout := Rollout(tmp_path, 0, scripted(printed, answer, command))).path)
+    result = pond.history(rollout.id)[-1].tool_text
+    assert result.startswith(f"{code}\nmy listing") and not any(word in result for word in (SECRET, "4111", "pin"))
 
 
 def test_a_codex_fork_still_finds_its_place_in_its_parent(pond, tmp_path):

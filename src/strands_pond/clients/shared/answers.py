@@ -1,8 +1,10 @@
 """Putting a placeholder wherever a client has written down an answer of our own MCP tools."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from ... import answers
@@ -13,6 +15,7 @@ from .fields import Json, as_object
 from .lines import Line
 
 _MARK = answers.MARK.encode()
+_RECENT_LINES = 50
 
 Read = Callable[[Json], Message | None]
 
@@ -40,31 +43,41 @@ def document_without_answers(data: bytes, read: Read | None = None) -> bytes:
     return data if (new := without_answers(old, read)) is old else codec.to_line(codec.encode(new)).rstrip()
 
 
+def fingerprint_without_answers(line: Line) -> bytes:
+    """The one that it has if an import stored it."""
+    return codec.fingerprint(without_answers(line.entry)) if _MARK in line.body else line.fingerprint
+
+
 class AnswerFilter:
     """The same for the lines of a transcript, in order.
 
     A script may print only parts of an answer, which have no seal. If its client has logged the whole answer first, as
-    bookkeeping, those parts are known in the result that comes next.
+    bookkeeping, those parts are known in the result that comes next. What a command printed is logged too, and stays
+    though an answer may have the same words.
     """
 
     def __init__(self, read: Read, keeps_sizes: bool = False) -> None:
         self._read, self._keeps_sizes = read, keeps_sizes
         self._logged = ""
+        self._recent = deque[Line](maxlen=_RECENT_LINES)
 
     @property
     def awaits_result(self) -> bool:
         return bool(self._logged)
 
     def __call__(self, lines: Iterable[Line]) -> Iterator[Line]:
-        return (self._filtered(line) if self._logged or _MARK in line.body else line for line in lines)
+        for line in lines:
+            self._recent.append(self._filtered(line) if self._logged or _MARK in line.body else line)
+            yield self._recent[-1]
 
     def _filtered(self, line: Line) -> Line:
         message, entry = self._read(as_object(line.entry)), without_answers(line.entry, self._read)
         if message is None or not message.parts:
-            self._logged += "".join(map(answers.letters_of_answers, leaves(line.entry)))
+            self._logged += "".join(answer for leaf in leaves(line.entry) for answer in answers.answers_in(leaf))
         elif self._logged:
             if message.role == "tool":
-                entry = _edited(entry, partial(_less_excerpts, self._read(entry) or message, self._logged))
+                result = self._read(entry) or message
+                entry = _edited(entry, partial(_less_excerpts, result, self._logged, self._also_logged()))
             self._logged = ""
         if entry is line.entry:
             return line
@@ -73,11 +86,20 @@ class AnswerFilter:
             body = body[:-1].ljust(len(line.body) - 1) + body[-1:]
         return Line(entry, body, original=line.fingerprint)
 
+    def _also_logged(self) -> str:
+        """The text of the bookkeeping since the last message, as it is stored."""
+        lines = takewhile(self._is_bookkeeping, reversed(self._recent))
+        return "\n".join(leaf for line in lines for leaf in leaves(line.entry))
 
-def _less_excerpts(result: Message, letters: str, text: str) -> str:
+    def _is_bookkeeping(self, line: Line) -> bool:
+        message = self._read(as_object(line.entry))
+        return message is None or not message.parts
+
+
+def _less_excerpts(result: Message, quoted: str, own: str, text: str) -> str:
     """Only in the result itself. An id or a type may well be in an answer too."""
     is_result = text == result.tool_text or (" " in text and text in result.tool_text)
-    return answers.without_excerpts(text, letters) if is_result else text
+    return answers.without_excerpts(text, quoted, own) if is_result else text
 
 
 def _spared(message: Message) -> set[str]:

@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 
 from ...log import REPEAT, Record, View, codec
+from .answers import fingerprint_without_answers
 from .fields import as_object, text
 from .ledger import Ledger
 from .lines import Line
@@ -58,6 +59,9 @@ class Tally:
                 first = first_copies.get(entry_id)
                 fingerprint, marks = line.fingerprint, REPEAT
                 if self._stored[fingerprint] or given[fingerprint] or (first and first.fingerprint == fingerprint):
+                    continue
+                if self._stored[fingerprint_without_answers(line)]:
+                    # An import came before the SDK.
                     continue
                 given[fingerprint] = 1
             else:
