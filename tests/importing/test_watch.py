@@ -17,7 +17,7 @@ from strands_pond.log import codec
 from strands_pond.operations.importing import changes
 from strands_pond.operations.writer import Writer
 
-from ..claude.transcripts import PROJECT, Transcript
+from ..claude.transcripts import PROJECT, Transcript, found, origin_for
 from ..codex.rollouts import Rollout, turn
 from ..gemini import samples as gemini
 from ..pi import samples as pi
@@ -133,6 +133,23 @@ def test_an_import_that_another_overtakes_reads_on_from_there(pond, tmp_path, mo
     assert pond.import_path(session.path).records == 3 and pond.search("herons", tools=True)
     [path] = pond.resume(gemini.FIRST, "gemini", tmp_path, folder=tmp_path / "elsewhere").paths[:1]
     assert len(path.read_bytes().splitlines()) == len(session.lines)
+
+
+@pytest.mark.parametrize("way", ["checkpointed", "version 1"])
+def test_forks_that_come_a_few_lines_at_a_time_end_as_one_import_has_them(pond, tmp_path, way):
+    first = origin_for(way).turn("herons")
+    second = first.fork(way).turn("egrets")
+    third = second.fork(way, "third", 40).turn("storks")
+    reports = iter(watcher := pond.watch(tmp_path / "projects"))
+    next(reports)
+    for session, cut in ((first, 1), (second, 2), (third, 3 if way == "checkpointed" else 1)):
+        session.path(tmp_path).parent.mkdir(parents=True, exist_ok=True)
+        for entries in (session.entries[:cut], session.entries[cut:]):
+            append(session.path(tmp_path), jsonl(entries))
+            next(reports)
+    watcher.finish()
+    assert not list(reports)
+    assert [found(pond, word) for word in ("herons", "egrets", "storks")] == [[first.id], [second.id], [third.id]]
 
 
 def test_a_half_written_line_waits_and_a_bad_one_is_reported_once(pond, tmp_path, parsed):

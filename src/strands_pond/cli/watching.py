@@ -17,7 +17,14 @@ from .output import counted, one_line, print_json, say
 def until_stopped() -> Iterator[None]:
     """Ctrl-C and SIGTERM are how it is meant to end, so neither is an error."""
     signals = (signal.SIGINT, signal.SIGTERM)
-    handlers = [signal.signal(number, signal.default_int_handler) for number in signals]
+
+    def stop(*_: object) -> None:
+        # A client sends one signal soon after the other, which would cut short the last import.
+        for number in signals:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    handlers = [signal.signal(number, stop) for number in signals]
     try:
         with suppress(KeyboardInterrupt):
             yield

@@ -24,7 +24,7 @@ class Archive:
         self._lock = threading.Lock()
         self._imported, self._closed = threading.Event(), threading.Event()
         self._has_waited = False
-        self._stop_watching: Callable[[], None] = lambda: None
+        self._finish_watching: Callable[[], None] = lambda: None
         self._thread = threading.Thread(target=self._keep_current, name="import", daemon=True)
 
     def __enter__(self) -> "Archive":
@@ -33,10 +33,15 @@ class Archive:
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._stop_watching()
+        # The client has just written its last turn.
+        self._finish_watching()
         if self._imports:
             # A write that is cut short is whole or absent, and the next import goes on from there.
-            self._thread.join(_SECONDS_TO_STOP)
+            try:
+                self._thread.join(_SECONDS_TO_STOP)
+            except KeyboardInterrupt:
+                # A client may send a signal just after it has closed stdin.
+                self._thread.join(_SECONDS_TO_STOP)
         if self._pond and not self._thread.is_alive():
             self._pond.close()
 
@@ -74,7 +79,9 @@ class Archive:
     def _watch(self) -> None:
         # A confined handle would file every folder's sessions in its one project.
         watcher = self._whole().watch()
-        self._stop_watching = watcher.stop
+        self._finish_watching = watcher.finish
+        if self._closed.is_set():
+            watcher.finish()
         for report in watcher:
             self._imported.set()
             for problem in report.problems:

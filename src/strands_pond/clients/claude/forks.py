@@ -138,6 +138,12 @@ def forked_at(entries: list[Json]) -> int:
     return 0
 
 
+def is_still_copying(entries: list[Json]) -> bool:
+    """Whether the conversation has begun, and that prompt is yet to come."""
+    opening, uuids = opening_prompt(entries), {entry["uuid"] for entry in entries if is_linked(entry)}
+    return bool(opening and uuids) and opening not in uuids
+
+
 def is_dated_copy(entries: list[Json]) -> bool:
     """Whether the transcript has a response, or a summary, from before it was opened."""
     answers = (entry for entry in entries if response_id(entry) or entry.get("isCompactSummary"))

@@ -13,7 +13,7 @@ from ..shared.ids import UUID
 from ..shared.lines import Line, read_lines, read_whole
 from ..shared.projects import is_folder_key, project_key
 from ..shared.stamps import Stamp, file_stamp
-from ..shared.transcripts import LineFile, import_lines
+from ..shared.transcripts import Finish, LineFile, import_lines
 from . import erased, forks, kinds, layout, noting, subagents
 from .entries import SOURCE, to_message
 from .spill_importer import import_spills
@@ -79,13 +79,15 @@ class ClaudeImporter(Importer):
         key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {file.path}"))
 
         info = Info(SOURCE, 0, subagent=stream != MAIN)
+        finish: Finish = partial(noting.finished, session_id, folder.name)
         if stream == MAIN:
-            self._leave_out_erased(file, key)
+            if not self._leave_out_erased(file, key):
+                opening = [line.entry for line in file.opening]
+                finish = partial(noting.finished_in_file, finish, opening, self.job.is_following)
         elif _may_be_a_copy(file, session_id, stream) and self.job.erased_relatives(key, info):
             file.lines = iter(())
         else:
             file.trailer = _metadata(file)
-        finish = partial(noting.finished, session_id, folder.name)
         import_lines(self.job, file, key, stream, info, to_message, finish, _ID)
         return True
 
@@ -94,16 +96,18 @@ class ClaudeImporter(Importer):
         if main := self._transcripts.get(session_id):
             self.job.take(main)
 
-    def _leave_out_erased(self, file: LineFile, key: Key) -> None:
+    def _leave_out_erased(self, file: LineFile, key: Key) -> bool:
+        """Whether it may have a copy of an erased session."""
         if self.job.was_erased(key.session_id) or file.skip_imported(self.job, key, MAIN, _ID):
-            return
+            return False
         family = forks.with_family(Info(SOURCE, 0), key.session_id, file.first_run())
         if not (relatives := self.job.erased_relatives(key, family)):
-            return
+            return False
         with self.job.read(key) as view:
             stored = erased.stored_uuids(view)
         read = partial(read_lines, file.path, file.problems)
         file.lines = erased.without_copy(read, key.session_id, relatives, stored)
+        return True
 
 
 def _is_project(folder: Path) -> bool:

@@ -4,9 +4,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from ...log import MAIN, Change, Info, Record, View, stream_forwards
+from ...log import MAIN, Change, Info, Record, View, clock, stream_forwards
 from ..shared.fields import Json, object_in, text
 from ..shared.projects import project_key
+from ..shared.transcripts import Finish
 from . import forks, subagents
 
 _PAGE = 5000
@@ -21,6 +22,21 @@ def finished(session_id: str, folder: str, view: View | None, change: Change, en
         assert change.info is not None
         change.info = _noted(change.info, session_id, folder, view, entries).but(subagent=False, summary=None)
     return change
+
+
+def finished_in_file(
+    finish: Finish, opening: list[Json], is_growing: bool, view: View | None, change: Change, entries: list[Json]
+) -> Change:
+    """`finish`, for a main transcript. What tells a fork is in its `opening`, which an earlier write may have taken."""
+    assert change.info is not None
+    info, known = change.info, [*opening, *entries]
+    if is_growing and not info.roots and forks.is_still_copying(known):
+        # Dated by its first entry, it could pass for the original.
+        info = info.but(created_at=clock.now())
+    elif view and forks.opening_prompt(opening) in (text(entry, "uuid") for entry in entries):
+        info = info.but(created_at=forks.forked_at(known) or info.created_at)
+    change.info = info.but(roots=forks.with_family(info, view.head.key.session_id, opening).roots) if view else info
+    return finish(view, change, entries)
 
 
 def described(view: View) -> Info:

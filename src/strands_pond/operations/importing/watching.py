@@ -18,9 +18,11 @@ from ..scope import Scope
 from .changes import Changes
 from .walk import Walk, absolute
 
-_GATHERING_SECONDS = 0.15
+_GATHERING_SECONDS = 0.05
 """A turn is several writes, and one import takes them together."""
-_SECOND_LOOK_SECONDS = 0.7
+_RESTING_SECONDS = 0.25
+"""A reply that is streamed is written all the time."""
+_SECOND_LOOK_SECONDS = 0.5
 _RETRY_SECONDS = (0.5, 0.5, 1, 1, 1, 2, 2, 2, 2, 2, 5)
 _TRIES_FOR_LOST_STORE = 8
 """A file may be moved for a moment. If it stays away, only a new handle can go on."""
@@ -39,7 +41,7 @@ class Watcher:
         self._scope = scope
         self._named = [absolute(path) for path in paths]
         self._changes = Changes()
-        self._stopped = threading.Event()
+        self._stopped, self._finishing = threading.Event(), threading.Event()
         self._memory: LRUCache[Any, Any] = LRUCache(_REMEMBERED)
         self._followed: set[Path] = set()
         """The places that have been imported whole."""
@@ -48,13 +50,18 @@ class Watcher:
     def stop(self) -> None:
         """End the iteration, after the write that is under way."""
         self._stopped.set()
+        self.finish()
+
+    def finish(self) -> None:
+        """End the iteration, once all that has been written by now is imported."""
+        self._finishing.set()
         self._changes.woken.set()
 
     def __iter__(self) -> Iterator[ImportReport]:
         with self._changes:
             is_first, unsettled = True, set[Path]()
             while not self._stopped.is_set():
-                places = self._cover()
+                is_last, places = self._finishing.is_set(), self._cover()
                 noted = self._changes.take()
                 related = _read_with(noted)
                 report = yield from self._persevere(places, noted | related | unsettled)
@@ -62,9 +69,11 @@ class Watcher:
                     yield report
                 # A database shows a commit a moment after it has written it, and nothing tells when.
                 is_first, unsettled = False, related
-                if not self._stopped.is_set():
+                if is_last:
+                    break
+                if not self._finishing.wait(_RESTING_SECONDS):
                     self._changes.woken.wait(_SECOND_LOOK_SECONDS if unsettled else None)
-                    self._stopped.wait(_GATHERING_SECONDS)
+                self._stopped.wait(_GATHERING_SECONDS)
 
     def _cover(self) -> dict[Path, list[Path]]:
         """Each place with the folders that go with it, once all are watched."""
