@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from strands_pond import Pond
+from strands_pond.answers import PLACEHOLDER, replaced
 from strands_pond.cli import main
 
 from ..claude.transcripts import PROJECT, Transcript
@@ -42,7 +43,10 @@ def test_it_imports_every_folder_and_shows_only_its_project(serve, tmp_path, hom
     answers = [server.call("search", query="herons"), server.call("sessions")]
     answers.append(server.call("sql", query="SELECT search_text FROM messages"))
     assert all("Count the" in answer and "Hide" not in answer for answer in answers)
-    assert "confined" in server.call("search", fails=True, query="herons", project="-other")
+    for project in ("-other", "/other"):
+        assert f"such as: {PROJECT}." in server.call("search", fails=True, query="herons", project=project)
+    quoting = server.call("sql", fails=True, query="SELECT json_extract('{}', search_text) FROM messages")
+    assert "Count the" in quoting and replaced(quoting) == PLACEHOLDER
     assert "no session" in server.call("read", fails=True, session_id=Transcript("other").id)
 
     ours.turn("And the egrets").write(home / ".claude")
@@ -52,13 +56,18 @@ def test_it_imports_every_folder_and_shows_only_its_project(serve, tmp_path, hom
         assert {session.project for session in pond.sessions()} == {PROJECT, "-other"}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_it_quietly(serve, tmp_path, number):
+@pytest.mark.parametrize("signals", [[], [signal.SIGTERM], [signal.SIGINT]])
+def test_it_ends_quietly_once_it_has_imported_the_last_turn(serve, tmp_path, home, signals):
+    (session := Transcript().turn("Count the herons")).write(home / ".claude")
     server = serve("--url", tmp_path / "pond.db", "--import")
     server.call("sessions")
-    server.process.send_signal(number)
-    server.process.wait()
+    session.turn("And the egrets").write(home / ".claude")
+    for number in signals:
+        server.process.send_signal(number)
+        server.process.wait()
     assert server.end() == (0, "")
+    with Pond(tmp_path / "pond.db") as pond:
+        assert pond.search("egrets")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -10,7 +10,7 @@ from strands_pond import PondError, PondSessionManager
 from strands_pond.answers import sealed
 from strands_pond.mcp.tools import TOOLS
 
-from ..claude.transcripts import Transcript
+from ..claude.transcripts import CWD, Transcript
 from ..support.agents import agent_on
 
 
@@ -42,6 +42,25 @@ def test_ten_hits_take_6000_characters_at_most_and_each_can_be_read(pond, ask):
     sessions = re.findall(r"^session (\S+)", answer, re.MULTILINE)
     assert len(answer) <= 6000 and len(set(sessions)) == 10 and "offset=10" in answer
     assert len({re.search(r"bird\d+", ask("read", session_id=name, around="default:0"))[0] for name in sessions}) == 10
+
+
+def test_a_hit_in_an_agent_with_a_long_name_can_be_read_as_the_answer_says(pond, ask):
+    for number in range(10):
+        manager = PondSessionManager(f"{number}{'s' * 88}", pond, project="p" * 90)
+        agent_on(manager, agent_id="a" * 150)("heron " + "C:\\nabcdefgh" * 200)
+    answer = ask("search", query="heron")
+    session_id, around = re.search(r'read\(session_id="(.*)", around="(.*)"', answer).groups()
+    assert len(answer) <= 5900 and "heron" in ask("read", session_id=session_id, around=f"[{around}]")
+
+
+def test_a_project_or_a_client_may_be_named_as_a_model_would(pond, ask, tmp_path):
+    Transcript().turn("Count the herons").write(tmp_path)
+    Transcript("other", cwd="/other").turn("Hide the herons").write(tmp_path, "-other")
+    pond.import_path(tmp_path / "projects")
+    for project, source in ((CWD, "claude"), (f"{CWD}/", "Claude Code"), ("garden", "claude-code")):
+        named = {"project": project, "source": source}
+        for answer in (ask("search", query="herons", **named), ask("sessions", **named)):
+            assert "Count the" in answer and "Hide" not in answer
 
 
 def test_search_pages_and_filters(pond, ask, tmp_path):
@@ -108,6 +127,8 @@ def test_on_postgresql_its_own_types_are_shown_and_its_dialect_is_named(postgres
     assert all(value in TOOLS["sql"](query).answer(pond) for value in ("1.5", "2027-01-31"))
     with pytest.raises(PondError, match="PostgreSQL's"):
         TOOLS["sql"]("SELECT strftime('%Y', 'now')").answer(pond)
+    with pytest.raises(PondError, match="no column"):
+        TOOLS["sql"]("SELECT FROM sessions").answer(pond)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +137,9 @@ def test_on_postgresql_its_own_types_are_shown_and_its_dialect_is_named(postgres
         ("search", {}, "The arguments are query"),
         ("search", {"query": "x", "since": "lately"}, "such as 2027-01-31"),
         ("search", {"query": "x", "limit": 0}, "limit"),
+        ("search", {"query": "x", "role": "human"}, "assistant or"),
+        ("search", {"query": "x", "project": "cy"}, "such as: bob, ann"),
+        ("sessions", {"source": "cursor"}, "codex-cli"),
         ("read", {"session_id": "gone"}, "from `search` or `sessions`"),
         ("read", {"session_id": "chat"}, 'session_id="chat", project="ann"'),
         ("read", {"session_id": "chat", "project": "ann", "around": "9"}, "start with read"),

@@ -1,14 +1,17 @@
-"""Ids as a model is shown them, and finding what it means by one."""
+"""Names as a model is shown them, and finding what it means by one."""
 
+import os
 import re
 
 from xxhash import xxh32_hexdigest
 
+from .. import clients
 from ..errors import InvalidInputError, NotFoundError
-from ..model import Session
+from ..model import Project, Session
 from ..pond import Pond
 
 _LONGEST = 90
+_CHOICES = 8
 _PLAIN_START = re.compile(r"[^\x00-\x20\x7f\"\\\ud800-\udfff]*")
 _SHORTENED = re.compile(r"(.*)~[0-9a-f]{8}")
 
@@ -25,21 +28,45 @@ def shown(name: str) -> str:
 def find_session(pond: Pond, given: str, project: str) -> Session:
     """By its id, as it is or as it was shown, or by the start of that."""
     start = match[1] if (match := _SHORTENED.fullmatch(given)) else given
-    found = [s for s in pond.sessions(prefix=start or None, subagents=True) if not project or _is(s.project, project)]
+    found = in_project(pond, project).sessions(prefix=start or None, subagents=True)
     found = [s for s in found if _is(s.id, given)] or [s for s in found if s.id.startswith(given)]
     if not found:
         where = f" in project {project!r}" if project else ""
         raise NotFoundError(f"There is no session {given!r}{where}. Take a session_id from `search` or `sessions`.")
     if len(found) > 1:
-        choices = "; ".join(f'session_id="{shown(s.id)}", project="{shown(s.project)}"' for s in found[:8])
+        choices = "; ".join(f'session_id="{shown(s.id)}", project="{shown(s.project)}"' for s in found[:_CHOICES])
         raise InvalidInputError(f"{given!r} fits {len(found)} sessions. Give both arguments, as in: {choices}.")
     return found[0]
 
 
 def in_project(pond: Pond, given: str) -> Pond:
-    if _SHORTENED.fullmatch(given):
-        given = next((s.project for s in pond.sessions(subagents=True) if _is(s.project, given)), given)
-    return pond.project(given) if given else pond
+    """By its name, or by its folder. A wrong guess is an error, or it would pass for a project with nothing to say."""
+    if not given:
+        return pond
+    if pond.confined_to in (None, given) and pond.project(given).sessions(limit=1, subagents=True):
+        return pond.project(given)
+    projects = pond.projects()
+    if len(found := [project for project in projects if _means(given, project)]) == 1:
+        return pond.project(found[0].name)
+    choices = ", ".join(shown(project.name) for project in (found or projects)[:_CHOICES]) or "none so far"
+    raise NotFoundError(f"{given!r} is not the name of one project. Leave project out, or take one such as: {choices}.")
+
+
+def find_source(pond: Pond, given: str) -> str | None:
+    """By its name, or by the start of that, such as `claude`."""
+    sources = [client.source for client in clients.CLIENTS]
+    if not given or given in sources or pond.sessions(given, limit=1):
+        return given or None
+    if found := [source for source in sources if source.startswith(given.lower().replace(" ", "-"))]:
+        return found[0]
+    raise NotFoundError(f"There is no source {given!r}. Leave it out, or take one of {', '.join(sources)}.")
+
+
+def _means(given: str, project: Project) -> bool:
+    if _is(project.name, given):
+        return True
+    folder = os.path.realpath(os.path.expanduser(given))
+    return project.cwd is not None and (project.cwd in (given, folder) or os.path.basename(project.cwd) == given)
 
 
 def _is(name: str, given: str) -> bool:

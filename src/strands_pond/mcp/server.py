@@ -58,7 +58,8 @@ async def _run(archive: Archive) -> None:
                 _answer, archive, call.name, call.arguments or {}, abandon_on_cancel=True
             )
         except PondError as error:
-            return _result(clipped(str(error), _LONGEST_ERROR), is_error=True)
+            # A database's error may quote the value that it failed on.
+            return _result(sealed(clipped(str(error), _LONGEST_ERROR)), is_error=True)
         return _result(text, is_error=False)
 
     server = Server(

@@ -1,6 +1,7 @@
 """The tools. Each is its arguments, and their answer. The docstrings are what a model is told."""
 
 import inspect
+import re
 from collections.abc import Callable
 from datetime import date, datetime, timedelta, timezone
 from itertools import groupby
@@ -13,16 +14,17 @@ from ..cli.times import moment
 from ..errors import InvalidInputError, NotFoundError
 from ..model import Hit, Message, Session
 from ..pond import Pond
-from .names import find_session, in_project, shown
+from .names import find_session, find_source, in_project, shown
 from .text import ROOM, as_json, call, clipped, content_of, how_many_fit, one_line, size, start_of, when
 
-_HIT_LENGTH = 555
+_HIT_LENGTH = 530
 """With its heading. Ten hits then take 6,000 characters at most."""
 _TITLE_LENGTH = 80
 _SPARE_HITS = 5
 _LONGEST_TURN, _MOST_STEPS = timedelta(minutes=15), 50
 _SAID_SIZE, _TOOL_SIZE, _CENTRE_SIZE = 3000, 500, 6000
 """How much a page shows of a message, of one with only tool traffic, and of the one that was asked for."""
+_MESSAGE_IDS = {"around", "after", "before", "message_id"}
 _CELL_SIZE = 1000
 _SQL_SECONDS = 20
 _DIALECTS = {"postgresql": "PostgreSQL", "http": "DataFusion", "https": "DataFusion"}
@@ -30,7 +32,7 @@ _DIALECTS = {"postgresql": "PostgreSQL", "http": "DataFusion", "https": "DataFus
 _Tool = TypeVar("_Tool", bound="Tool")
 
 Offset = Annotated[int, Meta(ge=0, le=10**9, description="How many to skip. An answer says when there are more.")]
-Project = Annotated[str, Meta(description="Only this project, as an answer named it.")]
+Project = Annotated[str, Meta(description="Only this project: as an answer named it, or its folder.")]
 Source = Annotated[str, Meta(description="Only this client, as an answer named it, such as claude-code or codex-cli.")]
 Time = Annotated[str, Meta(description="A date in UTC such as 2027-01-31, or an age such as 7d or 12h.")]
 
@@ -56,16 +58,19 @@ class Tool(Struct, forbid_unknown_fields=True):
 
     @classmethod
     def parse(cls: type[_Tool], arguments: dict[str, Any]) -> _Tool:
-        """Models leave out an argument by giving null or nothing, and give an id such as "12" as a number."""
+        """Models leave out an argument by giving null or nothing, and give the id "12" as 12 or as "[12]"."""
         fields = cls.schema()["properties"]
         given = {name: value for name, value in arguments.items() if value not in (None, "")}
         for name in given.keys() & fields.keys():
             if fields[name]["type"] == "string" and type(given[name]) is int:
                 given[name] = str(given[name])
+            if name in _MESSAGE_IDS and isinstance(given[name], str):
+                given[name] = re.sub(r"^\[(.*\d)\]$", r"\1", given[name])
         try:
             return msgspec.convert(given, cls, strict=False)
         except msgspec.ValidationError as error:
-            raise InvalidInputError(f"{error}. The arguments are {', '.join(fields)}.") from None
+            names = (f"{name} ({' or '.join(f['enum'])})" if "enum" in f else name for name, f in fields.items())
+            raise InvalidInputError(f"{error}. The arguments are {', '.join(names)}.") from None
 
     def answer(self, pond: Pond) -> str:
         raise NotImplementedError
@@ -95,7 +100,7 @@ class Search(Tool):
             self.query,
             self.offset + limit + _SPARE_HITS,
             session_id=session.id if session else None,
-            source=self.source or None,
+            source=find_source(pond, self.source),
             role=None if self.role == "any" else self.role,
             since=_time(self.since),
             until=_time(self.until),
@@ -103,10 +108,10 @@ class Search(Tool):
         )
         if not (hits := sorted(hits, key=lambda hit: self._is_its_own_question(pond, hit))[self.offset :]):
             wider = "fewer filters" if tools else "tools=true to search tool calls and output too"
-            return f"No hits. Try other words, or {wider}."
+            return "No more hits." if self.offset else f"No hits. Try other words, or {wider}."
         fitting = how_many_fit(f"{_heading(hit)}\n{_hit(hit)}" for hit in hits[:limit])
         lines = [line for heading, group in groupby(hits[:fitting], _heading) for line in (heading, *map(_hit, group))]
-        first = call("read", session_id=shown(hits[0].session_id), around=hits[0].message_id[:60])
+        first = call("read", session_id=shown(hits[0].session_id), around=hits[0].message_id[:200])
         return "\n".join([*lines, f"Next: {first}", *_more(self.offset + fitting, len(hits) > fitting)])
 
     def _is_its_own_question(self, pond: Pond, hit: Hit) -> bool:
@@ -205,7 +210,7 @@ class Sessions(Tool):
     def answer(self, pond: Pond) -> str:
         limit = min(self.limit, 200)
         found = in_project(pond, self.project).sessions(
-            self.source or None, self.offset + limit + 1, since=_time(self.since)
+            find_source(pond, self.source), self.offset + limit + 1, since=_time(self.since)
         )[self.offset :]
         if not found:
             return "No sessions." + (" Try without filters." if self != Sessions(self.limit) else "")
@@ -238,6 +243,8 @@ Rows come back tab-separated.
             raise InvalidInputError(f"{error} The dialect is {dialect}'s.") from None
         if not (page := rows[self.offset : self.offset + ROOM // 10]):
             return "No rows."
+        if not page[0]:
+            raise InvalidInputError("The SELECT names no column.")
         room = max(ROOM // (2 * len(page) * len(page[0])), min(_CELL_SIZE, ROOM // (2 * len(page[0]))), 10)
         lines, left = [_row(list(page[0]), 100, ROOM // 4)], ROOM
         for row in page:
