@@ -222,6 +222,22 @@ def test_what_is_erased_or_scrubbed_meanwhile_stays_so(pond, tmp_path):
     assert [session.id for session in pond.sessions()] == [scrubbed.id] and not pond.search("question50")
 
 
+def test_a_turn_lists_no_store_and_yet_an_erasure_is_noticed(own_store, tmp_path, monkeypatch):
+    pond, watched = own_store.open(), own_store.open()
+    path = (session := Transcript().turn("herons")).write(tmp_path)
+    (other := Transcript("other").turn("cranes")).write(tmp_path)
+    with watching(watched, tmp_path / "projects") as reports:
+        with monkeypatch.context() as patch:
+            patch.setattr(watched._scope.store, "heads", None)
+            add_turn(path, session, "egrets")
+            eventually(lambda: len(reports) > 1)
+        pond.erase(session.id, allow_reuse=True)
+        add_turn(path, session, "storks")
+        add_turn(other.path(tmp_path), other, "ibises")
+        await_hit(pond, "ibises")
+    assert [kept.id for kept in pond.sessions()] == [other.id]
+
+
 def test_it_outlasts_an_outage_of_the_store(pond, tmp_path, monkeypatch):
     def fail(*_):
         raise UnavailableError("The disk is full.")

@@ -1,7 +1,7 @@
 """One import: what it has written, what it is about to, and which files it need not read."""
 
 from collections import Counter
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,16 +59,20 @@ class StoreJob:
     """The store's side of the `Job` that importers are given."""
 
     def __init__(
-        self, scope: Scope, is_one_transcript: bool, memory: MutableMapping[Any, Any] | None, is_following: bool
+        self,
+        scope: Scope,
+        is_one_transcript: bool,
+        memory: MutableMapping[Any, Any] | None,
+        changed: Collection[Path] | None,
     ) -> None:
         self.problems: list[str] = []
         self.memory = LRUCache[Any, Any](1) if memory is None else memory
-        self.is_following = is_following
+        self.is_following = changed is not None
         self.expect: Callable[[int], None] = lambda size: None
         """Is told the size of each write as it is queued."""
         self._scope = scope
         self._is_one_transcript = is_one_transcript
-        self._known = Known(scope, is_one_transcript) if memory is None else Known.kept_in(memory, scope)
+        self._known = Known(scope, is_one_transcript) if memory is None else Known.kept_in(memory, scope, changed)
         self._writes: list[tuple[Key, Callable[[View | None], Decision[_Outcome]]]] = []
         self._size = 0
         self._records = Counter[Key]()

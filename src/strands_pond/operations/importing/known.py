@@ -1,9 +1,10 @@
 """What a store has of the sessions that an import may meet: those that are there, and those that were erased."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, MutableMapping
+from collections.abc import Collection, Container, Iterable, Iterator, MutableMapping
 from functools import cache, cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from ... import clients
@@ -16,6 +17,7 @@ from ..scope import Scope
 from .upgrading import upgraded
 
 _MOST_READ_SINGLY = 200
+_MOST_READ_REMOTELY = 20
 
 
 class Known:
@@ -31,12 +33,14 @@ class Known:
         self._versions: dict[Key, tuple[int, int]] = {}
 
     @classmethod
-    def kept_in(cls, memory: MutableMapping[Any, Any], scope: Scope) -> "Known":
+    def kept_in(cls, memory: MutableMapping[Any, Any], scope: Scope, changed: Collection[Path] | None) -> "Known":
         """For a watcher, which is not to list a large store at every turn."""
-        if not scope.store.is_local:
-            return cls(scope, list_by_source=False)
-        versions = scope.store.versions(scope.project)
         known: Known | None = memory.get(cls)
+        if not scope.store.is_local:
+            if known is None or changed is None or not known._catch_up_with(changed):
+                known = memory[cls] = cls(scope, list_by_source=False)
+            return known
+        versions = scope.store.versions(scope.project)
         if known is None or not known._catch_up(versions):
             known = memory[cls] = cls(scope, list_by_source=False)
         known._versions = versions
@@ -55,6 +59,22 @@ class Known:
         vars(self).pop("_tombstones", None)
         self._identities.cache_clear()
         return True
+
+    def _catch_up_with(self, paths: Collection[Path]) -> bool:
+        """Only for the families of these transcripts. False if one is new, or a session of theirs was erased."""
+        heads = (head for heads in self._heads.values() for head in heads.values())
+        owners = {name: head for head in heads for name in head.info.sources if name.endswith(".jsonl")}
+        if not all(str(path) in owners for path in paths):
+            return False
+        grown = (owners[str(path)] for path in paths)
+        family = {other.key: other.epoch for head in grown for other in self.families_of(head.format, [head.key])}
+        if len(family) > _MOST_READ_REMOTELY:
+            return False
+        now = [view.head for view in self._scope.store.read_many(list(family)) if view and Listing().admits(view.head)]
+        for head in now:
+            self.note(head)
+        self._identities.cache_clear()
+        return {head.key: head.epoch for head in now} == family
 
     def _keys(self) -> Iterator[Key]:
         return chain(self._versions, *self._heads.values())

@@ -54,7 +54,7 @@ class Walk(StoreJob):
         trusts_stamps: bool = True,
     ) -> None:
         is_one_transcript = memory is None and given.name.endswith(lines.SUFFIXES)
-        super().__init__(scope, is_one_transcript, memory, is_following=changed is not None)
+        super().__init__(scope, is_one_transcript, memory, changed)
         self.given = given
         self._changed = changed
         self._leading_to_changed: defaultdict[Path, set[str]] = defaultdict(set)
