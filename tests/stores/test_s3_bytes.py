@@ -314,3 +314,24 @@ def test_the_last_messages_of_many_agents_read_no_other_agents_bulk(minio_store)
     assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
     assert host.downloaded < LITTLE
     assert [message.stream for message in host.pond.history("chat")][:8] == [f"node-{n}" for n in range(8)]
+
+
+def test_placing_subagents_reads_no_bulk(minio_store):
+    def entry(second, role, content):
+        at = f"2026-01-01T00:00:{second:02}Z"
+        return {"type": role, "uuid": str(uuid.uuid4()), "timestamp": at, "message": {"content": content}}
+
+    def output(second):
+        return entry(second, "user", [{"type": "tool_result", "tool_use_id": "call", "content": noise(300_000)}])
+
+    store, key = PondSessionStore(minio_store.open()), {"project_key": "p", "session_id": "chat"}
+    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": noise(300_000)}}
+    ending = [entry(30, "user", "An otter"), entry(31, "assistant", "ok")]
+    opening = entry(0, "user", [{"type": "text", "text": "Look"}, picture])
+    run(store.append(key, [opening, *map(output, range(1, 12)), *ending]))
+    run(store.append({**key, "subpath": "subagents/agent-1"}, [entry(5, "user", "Go"), output(6)]))
+    host = Host(minio_store)
+
+    assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
+    assert texts(host.pond.search("look"))[0] == "Look"
+    assert host.downloaded < LITTLE

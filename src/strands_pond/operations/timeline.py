@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from .. import clients
-from ..log import MAIN, Record, Streaming, View, backwards, forwards, stream_backwards, stream_forwards
+from ..log import MAIN, Record, Streaming, View, backwards, forwards, skimmed, stream_backwards, stream_forwards
 from ..system import forks
 
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
@@ -61,6 +61,7 @@ class _Runs:
 
     @classmethod
     def of(cls, view: View) -> "_Runs | None":
+        view = skimmed(view)
         return cls(view, subagents) if (subagents := _subagents(view)) else None
 
     def __len__(self) -> int:
