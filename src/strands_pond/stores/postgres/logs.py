@@ -5,9 +5,9 @@ no writer waits for another's plan. Only a writer that keeps losing the race loc
 """
 
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from cachetools import LRUCache
@@ -23,6 +23,7 @@ from .reading import Absent, Known, PostgresView
 from .writing import STEP_BYTES, Write
 
 _MEMORY_BYTES = 64 * MIB
+_MOST_TURNS = 4096
 _TRIES_WITHOUT_LOCK = 3
 _WRITTEN_TOGETHER = 200
 
@@ -48,7 +49,8 @@ class Logs(forks.Watcher):
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
-        self._turns: weakref.WeakValueDictionary[Key, threading.RLock] = weakref.WeakValueDictionary()
+        self._turn_at = lru_cache(_MOST_TURNS)(lambda key: threading.RLock())
+        """A session's threads take turns only to spare the server a race, so a lock may be forgotten at any time."""
         self._memory: LRUCache[Key, _State] = LRUCache(_MEMORY_BYTES, _size_of)
 
     @contextmanager
@@ -69,9 +71,7 @@ class Logs(forks.Watcher):
                     yield view
 
     def write(self, key: Key, plan: Plan) -> Head | None:
-        with self._lock:
-            turn = self._turns.get(key) or self._turns.setdefault(key, threading.RLock())
-        with turn:
+        with self._turn_at(key):
             made = self._write_until_first(key, plan)
         if not isinstance(made, Write):
             return made.head if isinstance(made, Known) else None

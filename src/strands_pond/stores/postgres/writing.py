@@ -66,17 +66,19 @@ class Write:
 
     def as_prepared(self) -> tuple[bytes, list[bytes | None], list[Format]] | None:
         """The name, parameters and formats of a prepared statement that makes it, if there is one."""
-        view, head, rows = self._view, self.head, [columns for _, columns in self._rows]
+        view, head = self._view, self.head
         if view is None or self._besides or self._info or self._removed or not self._fsync:
             return None
-        if len(rows) == 1 and "position" in rows[0]:
-            statement = prepared.ADD_ENTRY
-        elif len(rows) in prepared.PUT_VALUES and not any("position" in row or "is_searchable" in row for row in rows):
-            statement = prepared.PUT_VALUES[len(rows)]
-        else:
+        entries: list[Columns] = []
+        values: list[Columns] = []
+        for record, columns in self._rows:
+            if "is_searchable" in columns:
+                return None
+            (entries if isinstance(record.slot, int) else values).append(columns)
+        if (statement := prepared.BY_SHAPE.get((len(entries), len(values)))) is None:
             return None
         log = (view.log, view.token, self.token, head.version, head.updated_at, derived.version_for(head))
-        return statement.name, statement.params(log, rows), statement.formats
+        return statement.name, statement.params(log, entries + values), statement.formats
 
     def steps(self, blob: "Blob") -> Iterator[Columns]:
         """Each step is to be sent, and the blob emptied, before the next is taken."""
