@@ -8,11 +8,13 @@ from contextlib import closing
 from functools import partial
 
 from sqlmodel import SQLModel, create_engine
+from strands import Agent
 from strands.agent.conversation_manager import NullConversationManager
 from strands_postgresql_session_manager import PostgresSessionManager
 
 from strands_pond import Pond, PondSessionManager
-from tests.support.agents import agent_on, repository_manager
+from strands_pond.testing import ScriptedModel
+from tests.support.agents import repository_manager
 from tests.support.bulk import store_lines
 from tests.support.postgres import Relay, Server, url_at
 
@@ -20,7 +22,7 @@ from . import data
 from .measure import Row, at_most, count, faster, medians, seconds, timed
 
 PEER = "PostgreSQL manager"
-PROCESSES, TURNS = 8, 100
+PROCESSES, TURNS = 8, 60
 PROJECT_MESSAGES = 10_000
 
 
@@ -31,12 +33,16 @@ def run(folder):
             yield from appends_and_restores(pond, engine)
         engine.dispose()
         yield from round_trips(server)
-        yield crowd(server.url)
+        yield from crowds(server.url)
         yield from search(server.url)
 
 
 def peer_engine(url):
     return create_engine(url.replace("postgresql:", "postgresql+psycopg2:"))
+
+
+def agent_on(manager, **options):
+    return Agent(ScriptedModel(record=False), session_manager=manager, callback_handler=None, **options)
 
 
 def whole(manager):
@@ -60,8 +66,8 @@ def appends_and_restores(pond, engine):
         "`PondSessionManager`": partial(PondSessionManager, pond=pond),
         PEER: partial(PostgresSessionManager, engine=engine),
     }
-    runs = (lambda make=make: time_per_append(make(uuid.uuid4().hex), data.messages(300)) for make in managers.values())
-    *ours, theirs = medians(*runs, rounds=7)
+    runs = (lambda make=make: time_per_append(make(uuid.uuid4().hex), data.messages(100)) for make in managers.values())
+    *ours, theirs = medians(*runs, rounds=21)
     for name, each in zip(managers, ours, strict=False):
         yield faster(f"Append to PostgreSQL, {name}", each, PEER, theirs, 2)
 
@@ -77,7 +83,10 @@ def round_trips(server):
     with closing(Relay(server.port)) as relay, Pond(url := url_at(relay.port)) as pond:
         engine, costs = peer_engine(url), []
         for make in (partial(PondSessionManager, pond=pond), partial(PostgresSessionManager, engine=engine)):
-            agent_on(make("counted"))("Hello")
+            # With its window full, a turn also has to save what that drops.
+            earlier = agent_on(make("counted"))
+            for prompt in data.lines(25):
+                earlier(prompt)
             agent = agent_on(manager := make("counted"))
             turn = relay.cost_of(partial(agent, "Again"))[0]
             agent.messages.append(message := data.messages(1)[0])
@@ -88,19 +97,20 @@ def round_trips(server):
         yield count(case, ours, "round trips", target, beside=f"{PEER}: {theirs}")
 
 
-def take_turns(manager_for, start, ends):
-    agent, prompts = agent_on(manager_for(uuid.uuid4().hex)), data.lines(TURNS)
+def take_turns(manager_for, restores, start, ends):
+    make, name, prompts = manager_for(), uuid.uuid4().hex, data.lines(TURNS)
+    agent = agent_on(make(name))
     agent("Hello")
     start.wait()
     for prompt in prompts:
-        agent(prompt)
+        (agent_on(make(name)) if restores else agent)(prompt)
     ends.put(time.monotonic())
 
 
-def turns_a_second(manager_for):
+def turns_a_second(manager_for, restores):
     fork = multiprocessing.get_context("fork")
     start, ends = fork.Barrier(PROCESSES + 1), fork.Queue()
-    processes = [fork.Process(target=take_turns, args=(manager_for, start, ends)) for _ in range(PROCESSES)]
+    processes = [fork.Process(target=take_turns, args=(manager_for, restores, start, ends)) for _ in range(PROCESSES)]
     for process in processes:
         process.start()
     start.wait()
@@ -111,14 +121,15 @@ def turns_a_second(manager_for):
     return PROCESSES * TURNS / (ended - started)
 
 
-def crowd(url):
-    ours, theirs = medians(
-        partial(turns_a_second, lambda name: PondSessionManager(name, url)),
-        partial(turns_a_second, lambda name: PostgresSessionManager(name, peer_engine(url))),
-        rounds=3,
+def crowds(url):
+    managers = (
+        lambda: partial(PondSessionManager, pond=Pond(url)),
+        lambda: partial(PostgresSessionManager, engine=peer_engine(url)),
     )
-    case = f"Turns a second on PostgreSQL, {PROCESSES} processes"
-    return Row(case, f"{ours:,.0f}", f"{PEER}: {theirs:,.0f}", f"{ours / theirs:.1f}x", "2x", ours >= 2 * theirs)
+    for restores, how in ((False, "each with one agent"), (True, "restoring for each turn")):
+        ours, theirs = medians(*(partial(turns_a_second, manager, restores) for manager in managers), rounds=3)
+        case = f"Turns a second on PostgreSQL, {PROCESSES} processes, {how}"
+        yield Row(case, f"{ours:,.0f}", f"{PEER}: {theirs:,.0f}", f"{ours / theirs:.1f}x", "2x", ours >= 2 * theirs)
 
 
 def filled(url, messages):
@@ -135,9 +146,12 @@ def search(url, sizes=(1_000_000, 100_000)):
     ponds = [filled(url, messages) for messages in sizes]
     kinds = {"a word": data.WORDS[1000:1100], "a question": data.lines(100, seed=-1, words=8)}
     for kind, queries in kinds.items():
-        # The two take turns, and neither is asked the same thing twice.
-        times = [[seconds(partial(pond.search, q, project="user-3"), collect=False) for pond in ponds] for q in queries]
-        large, small = map(statistics.median, zip(*times, strict=True))
+        times = {pond: [] for pond in ponds}
+        for number, query in enumerate(queries):
+            # Each goes first in turn, since that one stems the words for both.
+            for pond in ponds[:: (-1) ** number]:
+                times[pond].append(seconds(partial(pond.search, query, project="user-3"), collect=False))
+        large, small = map(statistics.median, times.values())
         case = f"Search one project in PostgreSQL for {kind}, among {sizes[0]:,} messages"
         yield at_most(case, large, f"among {sizes[1]:,}", small, 2)
     for pond in ponds:
