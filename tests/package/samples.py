@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import sys
 import tempfile
 from asyncio import run
@@ -41,7 +42,8 @@ def fill(pond):
         run(PondSessionStore(pond).append(key, [{"type": "user", "uuid": "1", "message": {"content": "An otter"}}]))
     pond.update("manager", title="Titled", metadata={"pinned": True})
     pond.resume("manager", "strands", before="default:4")
-    pond.import_path(ROLLOUT)
+    # A session keeps the path that it came from.
+    pond.import_path(shutil.copy(ROLLOUT, Path.home()))
     chat(pond, "edited", "My key is halibut", "ok", "Go to Lisbn", "ok")
     pond.annotate("edited", "default:1", rating=1)
     pond.rewind("edited", "default:2")

@@ -152,7 +152,9 @@ class SchemaStore(Store):
 
     def dump(self):
         """All of it as SQL, under the usual name for its schema."""
-        return self._pg_dump("--no-owner").decode().replace(self.schema, "strands_pond")
+        dump = self._pg_dump("--no-owner").decode().replace(self.schema, "strands_pond")
+        # An older psql does not know these.
+        return re.sub(r"^\\(un)?restrict .*\n", "", dump, flags=re.MULTILINE)
 
     def restore(self, dump):
         command = [self.server.programs / "psql", "-v", "ON_ERROR_STOP=1", self.server.url]
