@@ -1,7 +1,11 @@
+import gc
 import os
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import botocore.loaders
+import botocore.session
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,15 +22,43 @@ settings.load_profile("seeded")
 MODELS = Path(__file__).parent.parent / ".tools" / "models"
 
 
+def pytest_collection_finish():
+    """With the SDKs and every test loaded, each full collection of garbage would take longer than most tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_service_models():
+    """Each boto3 session would parse megabytes of JSON again, and a test may open a dozen."""
+    loader = botocore.loaders.create_loader()
+
+    def shared(_):
+        # boto3 adds a folder to the search path for each session.
+        del loader.search_paths[2:]
+        return loader
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(botocore.session, "create_loader", shared)
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own lists the folders of all earlier tests, to number each new one."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp(), prefix="test-"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """No test sees the machine's own sessions, settings or keys."""
-    folder = tmp_path_factory.mktemp("home")
+    folder = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp(), prefix="home-"))
     settings = {**programs.isolated_settings(folder), "FASTEMBED_CACHE_PATH": str(MODELS)}
     for name in os.environ.keys() - settings.keys():
         monkeypatch.delenv(name)
     for name, value in settings.items():
-        monkeypatch.setenv(name, value)
+        if os.environ.get(name) != value:
+            monkeypatch.setenv(name, value)
     return folder
 
 

@@ -27,6 +27,9 @@ INSTALL = {
 RELEASES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "strands-pond-ci" / "releases"
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 _PATH = os.environ["PATH"]
+_PATH_WITHOUT_OPENCODE = os.pathsep.join(
+    folder for folder in _PATH.split(os.pathsep) if not shutil.which("opencode", path=folder)
+)
 _PERSONAL = ("AWS_", "ANTHROPIC_", "CLAUDE", "CODEX_", "OPENAI_", "OPENCODE_", "STRANDS_", "XDG_", "HF_TOKEN")
 _PERSONAL += ("GEMINI_", "GOOGLE_", "PG", "PI_")
 # Debian keeps PostgreSQL's servers off a user's PATH.
@@ -63,9 +66,7 @@ def isolated_settings(home):
         **{name: value for name, value in os.environ.items() if not name.startswith(_PERSONAL)},
         "HOME": str(home),
         # A resume asks an installed opencode for its models, which takes seconds. Tests of that put it back.
-        "PATH": os.pathsep.join(
-            folder for folder in _PATH.split(os.pathsep) if not shutil.which("opencode", path=folder)
-        ),
+        "PATH": _PATH_WITHOUT_OPENCODE,
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -102,8 +103,8 @@ def _answers(url):
 
 def moto(folder):
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    return serving(command, bare_environment(folder), port, "/moto-api/")
+    command = [sys.executable, "-I", str(Path(__file__).with_name("moto_server.py")), str(port)]
+    return serving(command, bare_environment(folder), port)
 
 
 def minio(folder):
