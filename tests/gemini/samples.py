@@ -87,6 +87,16 @@ class Session:
         del fork.live["import-1"]
         return fork
 
+    def from_checkpoint(self, session_id=SECOND):
+        """What `/chat resume` writes in a new session."""
+        other = Session(self.path.parent, session_id)
+        context = other.message("user", [{"text": "<session_context>Today</session_context>"}])
+        for number, message in enumerate(self.live.values()):
+            made_up = {"thoughts": [], "tokens": None} if message["type"] == "gemini" else {}
+            other.message(message["type"], (context["content"] if number == 0 else []) + as_loaded(message), **made_up)
+        other.add({"$patch": {"removeIds": [context["id"]]}})
+        return other
+
     def save_as_document(self, chats):
         """As older releases did."""
         chats.mkdir(parents=True, exist_ok=True)

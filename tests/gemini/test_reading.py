@@ -143,6 +143,14 @@ def test_a_history_that_is_cleared_and_listed_again_is_shown_once(pond, chats):
     assert {hit.session_id for word in ("Count", "ducks") for hit in pond.search(word, tools=True)} == {FIRST}
 
 
+def test_sessions_that_only_begin_alike_are_not_forks(pond, chats):
+    for session_id in (FIRST, SECOND):
+        Session(chats, session_id).turn("Count", "Three")
+    pond.import_path(chats)
+
+    assert [session.parent for session in pond.sessions()] == [None, None] and len(pond.search("count")) == 2
+
+
 def test_what_was_supplied_is_not_said_but_is_carried(pond, chats):
     session = Session(chats)
     session.message("user", [{"text": "<session_context>\nToday\n</session_context>"}])
@@ -251,11 +259,17 @@ def test_what_is_not_understood_is_kept_and_reported(pond, chats):
     Session(chats, SECOND).message("narrator", "?")
     (chats / "session-2026-01-01T00-00-33333333.json").write_text('{"messages": ["Count"]}')
     (chats / "session-2026-01-01T00-00-44444444.jsonl").write_text('{"id": "a", "type": "user", "content": "Count"}\n')
+    (chats / "session-2026-01-01T00-00-55555555.jsonl").write_text('{"id": "a", "type": "info", "content": "Saved"}\n')
     (chats.parent / "logs.json").write_text("[{}]")
     report = pond.import_path(chats.parents[1])
 
     assert report.unknown == {"hologram": 1, "smell": 1, "narrator": 2, "$merge": 1}
-    assert [sum(name in problem for problem in report.problems) for name in (SECOND, "3333", "4444")] == [1, 1, 1]
+    assert [sum(name in problem for problem in report.problems) for name in (SECOND, "3333", "4444", "5555")] == [
+        1,
+        1,
+        1,
+        0,
+    ]
     assert pond.resume(FIRST, "strands").omitted == {"hologram": 1, "smell": 1, "narrator": 1, "$merge": 1}
     assert entries_in(pond.resume(FIRST, "gemini").paths[0])[:-1] == session.lines
 

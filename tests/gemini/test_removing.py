@@ -148,3 +148,27 @@ def test_erasing_one_fork_takes_nothing_from_the_next(pond, chats):
     pond.import_path(chats)
 
     assert carried(pond, THIRD) == ["Count", "Three", "Geese?", "None"]
+
+
+@pytest.mark.parametrize("how", ["redact", "erase"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_it_goes_from_a_checkpoint_that_another_session_loads(pond, chats, is_stored, how, when):
+    session = Session(chats)
+    session.turn("A kingfisher!", "A kingfisher?")
+    list(session.command({"command": "kingfisher"}, "kingfisher"))
+    Session(chats, THIRD).turn("Something else", "Running")
+    if when == "after":
+        session.from_checkpoint().turn("Herons?", "One")
+    pond.import_path(chats)
+    assert {hit.session_id for hit in pond.search("kingfisher", tools=True)} == {FIRST}
+
+    if how == "erase":
+        pond.erase(FIRST, cascade=True)
+    for message in pond.history(FIRST) if how == "redact" else ():
+        pond.redact(FIRST, message)
+    if when == "before":
+        session.from_checkpoint().turn("Herons?", "One")
+    pond.import_path(chats)
+
+    assert not is_stored("kingfisher") and spoken(pond, THIRD) == ["Something else", "Running"]
+    assert bool(pond.search("herons")) == ((how, when) != ("erase", "after"))

@@ -49,7 +49,7 @@ class GeminiDriver(Driver, Gemini):
     @property
     def actions(self):
         always = (*Driver.actions, "slash_command", "attach", "subagent", "own_command", "interrupt")
-        always += ("switch_model", "fork", "move")
+        always += ("switch_model", "fork", "checkpoint", "move")
         return (*always, "undo", "compact") if self.prompts > 1 else always
 
     def send(self, prompt):
@@ -160,6 +160,25 @@ class GeminiDriver(Driver, Gemini):
         self.ask(self.planned(), "--model", self.chosen, "--session-file", file)
         (new,) = self.files() - before
         self.session_id = re.search(r'"sessionId":"(.*?)"', new.read_text())[1]
+
+    def checkpoint(self):
+        """`/chat save`, and `/chat resume` in a new session."""
+        before, tag = self.files(), self.script.word("aside")
+        with self.screen() as screen:
+            for command, answer in (
+                (f"/chat save {tag}", "checkpoint saved"),
+                ("/clear", None),
+                (f"/chat resume {tag}", None),
+            ):
+                screen.press(command, command)
+                screen.press("\r", answer)
+            screen.press(prompt := self.planned(), prompt)
+            screen.press("\r", f"reply{len(self.script.words):03}x")
+            screen.press("")
+        (new,) = (path for path in self.files() - before if prompt in path.read_text())
+        self.session_id = re.search(r'"sessionId":"(.*?)"', new.read_text())[1]
+        # It has joined the first prompt to its own context, and drops both as it next loads the session.
+        self.prompt()
 
     def move(self):
         """It carries a session on in another folder only as a fork."""

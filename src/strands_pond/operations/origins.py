@@ -103,11 +103,11 @@ class Links:
         return self.entries + [(part.message_id, original.message_id) for part, original in self.parts]
 
     def _link(self, message_id: str, originals: set[str]) -> None:
-        """A client may copy only some of a message's parts, which then have other ordinals."""
+        """A client may leave parts out of a copy, or join others to it. The rest then have other ordinals."""
         for original in originals:
             if self._copy.records[message_id].body != self._source.records[original].body:
                 ours, theirs = self._copy.message(message_id), self._source.message(original)
-                if ours and theirs and len(ours.parts) < len(theirs.parts):
+                if ours and theirs and len(ours.parts) != len(theirs.parts):
                     self._match([message_id], [original], is_noted=True)
                     continue
             self.entries.append((message_id, original))

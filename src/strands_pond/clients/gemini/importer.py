@@ -6,19 +6,20 @@ from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 
-from ...log import MAIN, REPEAT, Change, Info, View, stream_backwards
+from ...log import MAIN, REPEAT, Change, Info, Key, View, stream_backwards
 from ...log.limits import check_id
 from ...model import leaves
 from ..importer import Importer, Job, ReadChange
 from ..shared.fields import Json, object_in, text
 from ..shared.forks import erased_relatives
 from ..shared.ids import UUID
+from ..shared.lines import read_lines
 from ..shared.projects import project_key
 from ..shared.stamps import file_stamp, micros
-from ..shared.transcripts import LineFile, import_lines
+from ..shared.transcripts import BATCH_BYTES, LineFile, import_lines
 from . import forks, layout
 from .documents import Document
-from .lines import SOURCE, id_of, is_header, reshapes_history, settings_in
+from .lines import SOURCE, id_of, is_header, is_made_up, reshapes_history, settings_in
 from .messages import read
 from .replay import Replay
 from .stored import Growing, Stored
@@ -65,7 +66,8 @@ class GeminiImporter(Importer):
         lines = [line.entry for line in file.opening]
         is_placed = file.path.name.startswith(layout.PREFIX) and layout.project_of(file.path) is not None
         header: Json = next(filter(is_header, lines if is_placed else lines[:1]), {})
-        if is_placed and lines and not header:
+        # It leaves notices with no header, where it has deleted a file that it is still writing to.
+        if is_placed and not header and any(message.is_said for message in map(read, lines) if message):
             file.problems.append(f"{file.path}:1: it has no header, so it is not known which session it is.")
             self.job.problems += file.problems
         elif "projectHash" in header or (header and is_placed):
@@ -82,9 +84,22 @@ class GeminiImporter(Importer):
         project = project_key(info.cwd or f"/gemini/{text(header, 'projectHash')[:12]}")
         key = self.job.key(SOURCE, project, check_id(session_id, f"session id in {file.path}"))
         has_copy = any(0 < micros(line, "timestamp") < info.created_at for line in opening)
+        if self._may_have_checkpoint(file, key):
+            has_copy, info = True, forks.with_roots(info, Replay(line.entry for line in read_lines(file.path, [])))
         if has_copy and not info.subagent and (relatives := erased_relatives(self, key, info, origin)):
+            if file.skipped:
+                file.reopen()
             file.lines = iter(forks.without_erased(list(file.lines), info.created_at, relatives.still_held))
         import_lines(self.job, file, key, MAIN, info, read, partial(_finished, info, document))
+
+    def _may_have_checkpoint(self, file: LineFile, key: Key) -> bool:
+        """Whether the lines that are to be imported may have come from one. A document has none."""
+        if isinstance(file, Document):
+            return False
+        is_short = file.skip_imported(self.job, key, MAIN) or file.stamp.numbers[0] < BATCH_BYTES // 2
+        return any(
+            map(is_made_up, file.first_run() if is_short else (line.entry for line in read_lines(file.path, [])))
+        )
 
     def _working_folder(self, file: LineFile, header: Json) -> str | None:
         """The header has only its hash. With no note of it, it may be this one, or in a path that the session names."""
@@ -154,6 +169,6 @@ def _bearing_on(view: View, lines: list[Json], must_be_whole: bool) -> tuple[Sto
     messages = [line for line in lines if id_of(line)]
     # A result that was only with its call gets a message of its own when the session is next loaded.
     is_new = all(text(line, "timestamp") > (since or "") and not line["id"].endswith("_response") for line in messages)
-    if is_ordinary and is_new and not must_be_whole and (view.head.info.roots or view.head.info.subagent):
+    if is_ordinary and is_new and not must_be_whole and (forks.has_opening(view.head.info) or view.head.info.subagent):
         return recent, False
     return Stored.of(view), True

@@ -27,6 +27,11 @@ def is_header(line: Json) -> bool:
     return bool(text(line, "sessionId")) and "id" not in line and "type" not in line
 
 
+def is_made_up(line: Json) -> bool:
+    """Whether it is a reply that no model has just given: one from a checkpoint, or a stand-in."""
+    return line.get("type") == "gemini" and "model" not in line and line.get("tokens", "") is None
+
+
 def settings_in(line: Json) -> Json:
     """The fields of the header that the line sets."""
     return line if is_header(line) else obj(line, SET)

@@ -1,6 +1,7 @@
 """Replaying a session's lines as Gemini CLI does, and noting on the way which messages only repeat others."""
 
 from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 from ..shared.fields import Json, obj, objects, text, texts
 from .lines import (
@@ -11,6 +12,7 @@ from .lines import (
     call_id,
     calls_in,
     id_of,
+    is_made_up,
     listed_in,
     parts_of,
     responses_in,
@@ -19,6 +21,26 @@ from .lines import (
     updates_in,
 )
 from .messages import ACKNOWLEDGEMENT, is_instruction, read
+
+
+class Opening(NamedTuple):
+    prompt: Json
+    reply: str
+    """The words of the first reply that has any."""
+
+
+class Outline(NamedTuple):
+    """What is the same in a message's copy. That may have its results cut short, and its text in other pieces."""
+
+    type: str
+    calls: tuple[str, ...]
+    words: str
+
+    @classmethod
+    def of(cls, given: Json) -> "Outline":
+        message = read({"type": given["type"], "content": given.get("content")})
+        calls = map(call_id, (*calls_in(given), *responses_in(parts_of(given))))
+        return cls(given["type"], tuple(calls), "".join(message.text.split()) if message else "")
 
 
 class Replay:
@@ -33,8 +55,10 @@ class Replay:
         self.originals: dict[str, str] = {}
         """For each message that repeats an earlier one under a new id, the id of the first that said it."""
         self.summaries: set[str] = set()
-        self.openings: list[Json] = []
-        """Each message that the conversation has at some time begun with."""
+        self.loaded: set[str] = set()
+        """The messages that came from a checkpoint, which may be another session's."""
+        self.openings: list[Opening] = []
+        """Each way that the conversation has at some time begun."""
         self._redacted = redacted
         self._callers: dict[str, str] = {}
         self._holders: dict[str, str] = {}
@@ -58,8 +82,15 @@ class Replay:
                     self.live[message_id] = message
         else:
             self._set(line)
-        if not self.openings or id_of(self.openings[-1]) not in self.live:
-            self.openings += [opening] if (opening := next(filter(_is_prompt, self.live.values()), None)) else []
+        self._note_opening(line)
+
+    def _note_opening(self, line: Json) -> None:
+        last = self.openings[-1] if self.openings else None
+        if last and id_of(last.prompt) in self.live and (last.reply or not _reply_in(line)):
+            return
+        messages = iter(self.live.values())
+        if prompt := next(filter(_is_prompt, messages), None):
+            self.openings.append(Opening(prompt, next(filter(None, map(_reply_in, messages)), "")))
 
     def _put(self, message: Json) -> None:
         if message.get("type") == "gemini":
@@ -116,17 +147,20 @@ class Replay:
         # A compaction writes what it keeps again, with new ids and no model, and then removes all that was before.
         if not any(message["id"] in ids or message.get("model") for message in rest):
             self._note_copies(gone, [message for message in rest if message["id"] not in self.summaries])
+            # `/chat resume` does the same with all of a checkpoint.
+            if any(map(is_made_up, rest)):
+                self.loaded |= {message["id"] for message in rest} - self.originals.keys()
         for message_id in ids:
             self.live.pop(message_id, None)
 
     def _note_copies(self, gone: list[Json], new: list[Json]) -> None:
-        earlier = [(message["id"], _outline(message)) for message in gone]
+        earlier = [(message["id"], Outline.of(message)) for message in gone]
         for message in reversed(new):
-            kind, calls, words = _outline(message)
+            kind, calls, words = Outline.of(message)
             for place in reversed(range(len(earlier))):
                 original, outline = earlier[place]
                 may_differ = bool(calls) or original in self._redacted
-                if outline[:2] == (kind, calls) and (outline[2] == words or may_differ):
+                if (outline.type, outline.calls) == (kind, calls) and (outline.words == words or may_differ):
                     self.originals[message["id"]] = self.originals.get(original) or original
                     del earlier[place:]
                     break
@@ -141,9 +175,5 @@ def _is_prompt(message: Json) -> bool:
     return message.get("type") == "user" and not _is_context(message)
 
 
-def _outline(given: Json) -> tuple[str, list[str], str]:
-    """What is the same in a copy. That may have its results cut short, and its text in other pieces."""
-    message = read({"type": given["type"], "content": given.get("content")})
-    said = (part.text for part in (message.parts if message else ()) if part.type == "text")
-    calls = [call_id(call) for call in (*calls_in(given), *responses_in(parts_of(given)))]
-    return given["type"], calls, "".join("".join(said).split())
+def _reply_in(line: Json) -> str:
+    return Outline.of(line).words if line.get("type") == "gemini" else ""
