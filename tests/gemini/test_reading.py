@@ -274,6 +274,41 @@ def test_what_is_not_understood_is_kept_and_reported(pond, chats):
     assert entries_in(pond.resume(FIRST, "gemini").paths[0])[:-1] == session.lines
 
 
+def test_an_id_that_a_user_chose_in_two_folders_is_two_sessions(pond, tmp_path):
+    for name in ("north", "south"):
+        Session(tmp_path / "loose" / name, "main", f"/{name}").turn(name, "ok")
+    pond.import_path(tmp_path / "loose")
+    south = f"main-{hash_of('/south')[:8]}"
+
+    assert (spoken(pond, "main"), spoken(pond, south)) == (["north", "ok"], ["south", "ok"])
+    pond.import_path(pond.resume(south, "gemini").paths[0])
+    assert len(pond.sessions()) == 2 and spoken(pond, south) == ["south", "ok"]
+
+
+def test_a_second_file_that_has_lost_its_header_goes_with_the_first(pond, chats):
+    session = Session(chats)
+    session.turn("Count", "Three")
+    session.lines, session.path = [], chats / f"session-2025-01-01T00-00-{FIRST[:8]}.jsonl"
+    session.turn("Geese?", "None")
+
+    assert not pond.import_path(chats).problems
+    assert spoken(pond, FIRST) == ["Count", "Three", "Geese?", "None"]
+
+
+def test_a_long_file_is_imported_in_runs_as_a_short_one_is(pond, chats, monkeypatch):
+    session = Session(chats)
+    for _ in range(3):
+        session.turn("Count", "Three")
+        list(session.command({"command": "ls"}, "ducks"))
+        session.compact("Counted", kept=3)
+    pond.project("at once").import_path(chats)
+    monkeypatch.setattr("strands_pond.clients.shared.transcripts.BATCH_BYTES", 1)
+    pond.project("in runs").import_path(chats)
+
+    assert len(history := pond.project("in runs").history(FIRST)) == 9
+    assert history == pond.project("at once").history(FIRST)
+
+
 def test_a_copy_in_a_folder_of_any_name_is_the_same_session(pond, tmp_path):
     copied(REAL, tmp_path / "loose").rename(tmp_path / "loose" / f"{FIRST}.jsonl")
     pond.import_path(tmp_path / "loose")

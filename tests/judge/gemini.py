@@ -81,6 +81,10 @@ class GeminiDriver(Driver, Gemini):
     def files(self):
         return set(self.sessions.glob("*/chats/session-*.jsonl"))
 
+    def file(self):
+        (file,) = (path for path in self.files() if path.stem.endswith(self.session_id[:8]))
+        return file
+
     @contextmanager
     def screen(self):
         terminal, inside = pty.openpty()
@@ -88,14 +92,24 @@ class GeminiDriver(Driver, Gemini):
         command = [self.program, "--yolo", "--model", self.chosen, "--resume", self.session_id]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), inside)
         environment = {**self.environment, "TERM": "xterm-256color"}
+        file = self.file()
+        size = file.stat().st_size
         with subprocess.Popen(command, cwd=self.cwd, env=environment, start_new_session=True, **streams) as process:
             try:
                 (screen := Screen(terminal)).wait_for("Type your message")
+                # It takes keys before it has loaded the session, which it then notes in the file.
+                while file.stat().st_size == size:
+                    assert process.poll() is None
+                    screen.press("")
                 yield screen
             finally:
                 process.kill()
                 os.close(terminal)
                 os.close(inside)
+        # It began a second file before it loaded the first. Left there, that would have it delete both.
+        for stub in self.files() - {file}:
+            if stub.stem[-8:] == file.stem[-8:]:
+                stub.unlink()
 
     def prompt(self):
         self.send(self.planned() + _PADDING)
@@ -117,18 +131,18 @@ class GeminiDriver(Driver, Gemini):
 
     def own_command(self):
         """A shell command that the user types after `!`."""
-        command = self.printing("file").input["command"]
+        command, output = self.printing("file").input["command"], self.script.words[-1]
         with self.screen() as screen:
             screen.press("!", "shell mode")
             screen.press(command, command)
-            screen.press("\r", self.script.words[-1])
+            screen.press("\r", output)
             screen.press("")
 
     def interrupt(self):
-        prompt = self.planned([self.script.word("reply"), HANG])
+        prompt = self.planned([reply := self.script.word("reply"), HANG])
         with self.screen() as screen:
             screen.press(prompt, prompt)
-            screen.press("\r", self.script.words[-2])
+            screen.press("\r", reply)
             os.write(screen.terminal, b"\x03")
             screen.wait_for("cancelled")
             screen.press("")
@@ -156,8 +170,7 @@ class GeminiDriver(Driver, Gemini):
 
     def fork(self):
         before = self.files()
-        (file,) = (path for path in before if path.stem.endswith(self.session_id[:8]))
-        self.ask(self.planned(), "--model", self.chosen, "--session-file", file)
+        self.ask(self.planned(), "--model", self.chosen, "--session-file", self.file())
         (new,) = self.files() - before
         self.session_id = re.search(r'"sessionId":"(.*?)"', new.read_text())[1]
 
@@ -172,8 +185,8 @@ class GeminiDriver(Driver, Gemini):
             ):
                 screen.press(command, command)
                 screen.press("\r", answer)
-            screen.press(prompt := self.planned(), prompt)
-            screen.press("\r", f"reply{len(self.script.words):03}x")
+            screen.press(prompt := self.planned(reply := self.script.word("reply")), prompt)
+            screen.press("\r", reply)
             screen.press("")
         (new,) = (path for path in self.files() - before if prompt in path.read_text())
         self.session_id = re.search(r'"sessionId":"(.*?)"', new.read_text())[1]

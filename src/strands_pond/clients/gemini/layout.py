@@ -43,6 +43,12 @@ def project_of(path: Path) -> Path | None:
     return next((folder.parent for folder in path.parents[:2] if folder.name == CHATS), None)
 
 
+def namesakes(chats: Path, start_of_id: str) -> list[Path]:
+    """The files whose names end in this. Gemini CLI deletes them together."""
+    files = sorted(chats.glob(f"{PREFIX}*"))
+    return [file for file in files if file.name.endswith((f"-{start_of_id}.json", f"-{start_of_id}.jsonl"))]
+
+
 def working_folders(projects: Path) -> dict[str, str]:
     """By the name of each project in this folder, and by its hash."""
     folders = {name: cwd for cwd, name in _registry(projects.parent).items()}

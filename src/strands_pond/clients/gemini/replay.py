@@ -1,6 +1,7 @@
 """Replaying a session's lines as Gemini CLI does, and noting on the way which messages only repeat others."""
 
 from collections.abc import Container, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from ..shared.fields import Json, obj, objects, text, texts
@@ -106,8 +107,7 @@ class Replay:
                 self._callers[name] = reply["id"]
                 self._holders.pop(name, None)
         self._holders.update(dict.fromkeys(results_in(reply), id_of(reply)))
-        is_new = self.live and reply["id"] not in self.live
-        if is_new and "model" not in reply and parts_of(reply) == [{"text": ACKNOWLEDGEMENT}]:
+        if self.live and reply["id"] not in self.live and _is_acknowledgement(reply):
             self.summaries.add(next(reversed(self.live)))
 
     def _note_results(self, message: Json) -> None:
@@ -154,16 +154,20 @@ class Replay:
             self.live.pop(message_id, None)
 
     def _note_copies(self, gone: list[Json], new: list[Json]) -> None:
-        earlier = [(message["id"], Outline.of(message)) for message in gone]
-        for message in reversed(new):
+        outline_at = cache(lambda place: Outline.of(gone[place]))
+        end = len(gone)
+        for message in (message for message in reversed(new) if not _is_acknowledgement(message)):
             kind, calls, words = Outline.of(message)
-            for place in reversed(range(len(earlier))):
-                original, outline = earlier[place]
+            for place in reversed(range(end)):
+                original, outline = id_of(gone[place]), outline_at(place)
                 may_differ = bool(calls) or original in self._redacted
                 if (outline.type, outline.calls) == (kind, calls) and (outline.words == words or may_differ):
-                    self.originals[message["id"]] = self.originals.get(original) or original
-                    del earlier[place:]
+                    self.originals[message["id"]], end = self.originals.get(original, original), place
                     break
+
+
+def _is_acknowledgement(message: Json) -> bool:
+    return "model" not in message and parts_of(message) == [{"text": ACKNOWLEDGEMENT}]
 
 
 def _is_context(message: Json) -> bool:

@@ -74,7 +74,11 @@ class GeminiResumer(Resumer):
         chats = layout.project_for(cwd, folder or layout.home_folder()) / layout.CHATS
         new = chats / f"{layout.PREFIX}{clock.iso(started)[:16].replace(':', '-')}-{session_id[:8]}.jsonl"
         # Of several, it resumes the latest. One in the way that is another session's is not complete.
-        return {max(_namesakes(new), key=lambda path: _rank(path, session_id), default=new): _joined(bodies)}
+        return {
+            max(
+                layout.namesakes(chats, session_id[:8]), key=lambda path: _rank(path, session_id), default=new
+            ): _joined(bodies)
+        }
 
     def markers(self, cwd: str, folder: Path | None) -> dict[Path, bytes]:
         project = layout.project_for(cwd, folder or layout.home_folder())
@@ -128,12 +132,6 @@ def _is_resumable(replay: Replay) -> bool:
         )
 
     return any(map(counts, replay.live.values()))
-
-
-def _namesakes(path: Path) -> list[Path]:
-    """The files that would be deleted along with this one, or this one with them."""
-    ending = path.name[len(f"{layout.PREFIX}YYYY-MM-DDTHH-MM") :].removesuffix("l")
-    return [found for suffix in ("", "l") for found in path.parent.glob(f"{layout.PREFIX}*{ending}{suffix}")]
 
 
 def _rank(path: Path, session_id: str) -> tuple[bool, bool, str]:

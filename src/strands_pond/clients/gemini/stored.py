@@ -12,8 +12,8 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from ...log import EDITED, INJECTED, MAIN, REPEAT, Record, View, codec
-from ..shared.fields import Json, object_in, objects
-from .lines import call_id, id_of, listed_in, results_in
+from ..shared.fields import Json, object_in, objects, text
+from .lines import call_id, id_of, is_header, listed_in, results_in
 from .replay import Replay
 
 
@@ -53,7 +53,9 @@ class Growing:
     def __init__(self, stored: Stored, end: int) -> None:
         self.replay = stored.replay
         self.new_ids: list[str] = []
-        self._end = end
+        self.end = end
+        self.starts = {text(line, "startTime") for _, line in stored.lines if is_header(line)}
+        """The time in each header."""
         self._shown = {message_id: stored.lines[places[0]] for message_id, places in stored.versions.items()}
         self._written: dict[int, Record] = {}
 
@@ -62,8 +64,8 @@ class Growing:
         for message in listed_in(line):
             if message["id"] not in self._shown:
                 self.add(message)
-        record = Record(MAIN, self._end, body or codec.encode(line))
-        self._end += 1
+        record = Record(MAIN, self.end, body or codec.encode(line))
+        self.end += 1
         if (message_id := id_of(line)) in self._shown:
             record = self._add_version(record, line)
         elif message_id:
@@ -72,13 +74,15 @@ class Growing:
         self._written[record.position] = record
         self.replay.play(self._shown[message_id][1] if message_id else line)
 
-    def records(self) -> list[Record]:
+    def take_records(self) -> list[Record]:
+        """Those for the lines that were added since this was last called."""
         for ids, mark in ((self.replay.originals, REPEAT), (self.replay.summaries, INJECTED)):
             for message_id in self._shown.keys() & ids:
                 record, line = self._shown[message_id]
                 if not record.marks & mark:
                     self._show(replace(record, marks=record.marks | mark), line)
-        return [record for _, record in sorted(self._written.items())]
+        written, self._written, self.new_ids = self._written, {}, []
+        return [record for _, record in sorted(written.items())]
 
     def _add_version(self, new: Record, line: Json) -> Record:
         """Returns the record for the new slot."""

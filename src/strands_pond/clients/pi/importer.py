@@ -10,12 +10,12 @@ from ...log.limits import check_id
 from ..importer import Importer, Job
 from ..shared.fields import Json, text
 from ..shared.forks import erased_relatives
-from ..shared.ids import UUID
+from ..shared.headers import Headers
 from ..shared.projects import DEFAULT_PROJECT, project_key
 from ..shared.stamps import micros
 from ..shared.transcripts import LineFile, import_lines
 from . import forks, layout, migration
-from .entries import NAMING, SOURCE, header_of, is_header, read, version_of
+from .entries import NAMING, SOURCE, is_header, read, version_of
 
 
 class PiImporter(Importer):
@@ -23,7 +23,7 @@ class PiImporter(Importer):
 
     def __init__(self, job: Job, given: Path) -> None:
         super().__init__(job, given)
-        self._queued: set[str] = set()
+        self._headers = Headers(job, SOURCE, _start_in)
 
     @staticmethod
     def usual_places() -> list[Path]:
@@ -34,8 +34,8 @@ class PiImporter(Importer):
     def take_lines(self, file: LineFile) -> bool:
         if not (header := _header(file)):
             return False
-        named = forks.Named(check_id(header["id"], f"session id in {file.path}"), text(header, "timestamp"))
-        session_id, cwd = self._own_id(named), text(header, "cwd")
+        session_id = self._headers.own_id(check_id(header["id"], f"session id in {file.path}"), header)
+        cwd = text(header, "cwd")
         key = self.job.key(SOURCE, project_key(cwd) if cwd else DEFAULT_PROJECT, session_id)
         info = Info(
             SOURCE,
@@ -48,33 +48,17 @@ class PiImporter(Importer):
             file.lines = forks.without_erased(file.lines, header, relatives.still_held)
         if is_header(header):
             self._match_versions(file, key, version_of(header))
-        self._queued.add(session_id)
+        self._headers.note_queued(key)
         import_lines(self.job, file, key, MAIN, info, read, _noting_name, "id")
         return True
 
-    def _own_id(self, named: forks.Named) -> str:
-        """An id that a user chose, such as `main`, may be used again in another folder. The time is then added."""
-        if UUID.fullmatch(named.session_id) or not (started := _digits(named.started)):
-            return named.session_id
-        taken_at = _digits(text(self._stored_header(named.session_id) or {}, "timestamp"))
-        longer = f"{named.session_id}-{started}"
-        return longer if taken_at not in ("", started) or self.job.find(SOURCE, longer) else named.session_id
-
     def _origin(self, header: Json) -> str | None:
         named = forks.named_by(forks.origin_file(header))
-        return self._own_id(named) if named else None
-
-    def _stored_header(self, session_id: str, key: Key | None = None) -> Json | None:
-        if session_id in self._queued:
-            self.job.flush()
-        if (found := self.job.find(SOURCE, session_id)) is None:
-            return None
-        with self.job.read(key or found) as view:
-            return header_of(view) if view else None
+        return self._headers.own_id(named.session_id, {"timestamp": named.started}) if named else None
 
     def _match_versions(self, file: LineFile, key: Key, version: int) -> None:
-        stored = self._stored_header(key.session_id, key)
-        if not stored or version_of(stored) == version:
+        stored = self._headers.stored(key.session_id, key)
+        if not is_header(stored) or version_of(stored) == version:
             return
         lines = list(file.lines)
         if version > version_of(stored):
@@ -97,9 +81,9 @@ def _header(file: LineFile) -> Json:
     return {}
 
 
-def _digits(time: str) -> str:
+def _start_in(header: Json) -> str:
     """The same for a header's time and a file name's."""
-    return re.sub(r"[^0-9]", "", time)[:17]
+    return re.sub(r"[^0-9]", "", text(header, "timestamp"))[:17]
 
 
 def _noting_name(view: View | None, change: Change, entries: list[Json]) -> Change:
