@@ -10,7 +10,7 @@ from strands_pond import Pond
 
 from ..support.agents import texts
 from ..support.bulk import store_lines
-from .test_kills import ROUNDS
+from ..support.rounds import ROUNDS
 
 
 def busy_process(url, cache, number, writes, counts):

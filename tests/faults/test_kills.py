@@ -11,10 +11,10 @@ import pytest
 from strands_pond import NotFoundError, Pond
 
 from ..support.postgres import SchemaStore
+from ..support.rounds import ROUNDS
 from ..support.stores import TRANSCRIPTS, BucketStore, Store
 from .worker import work
 
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 STEPS = ("append", "append", "redact", "search", "erase", "import")
 
 

@@ -1,6 +1,5 @@
 """Marker words are planted, moved about and removed. None that was removed is left, and all the others are."""
 
-import os
 import random
 from dataclasses import dataclass, field
 
@@ -12,10 +11,9 @@ from strands_pond import ErasedError, Pond, PondMemoryStore, PondSessionManager
 from strands_pond.testing import Call, ScriptedModel
 
 from ..support.agents import agent_on, returning
+from ..support.rounds import ROUNDS
 from ..support.stores import bytes_under
 from .support import MANAGERS, everything_in, killed_at
-
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 
 
 @dataclass

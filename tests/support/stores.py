@@ -29,7 +29,9 @@ class Store:
 
     def open(self, **options):
         """A new handle that shares nothing with the others, as another host's would."""
-        self._opened.append(Pond(self.url, **{"cache_dir": self.folder / f"cache-{len(self._opened)}", **options}))
+        # No test cuts the power, so none need wait for the disk.
+        defaults = {"cache_dir": self.folder / f"cache-{len(self._opened)}", "fsync": False}
+        self._opened.append(Pond(self.url, **defaults | options))
         return self._opened[-1]
 
     def raw(self):
