@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import tracemalloc
 import uuid
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from strands_pond.log import REMOVED, Change, Key, Record
 from strands_pond.search import bulk
 from strands_pond.search.words import TOKEN_BITS, number_of, token, tokenize
 from strands_pond.stores.indexing import segments
+from strands_pond.stores.indexing.inverting import invert
 from strands_pond.stores.sqlite import database, space, sql
 from strands_pond.stores.sqlite.index import indexer, removal, workers
 
@@ -297,9 +299,36 @@ def test_texts_have_the_same_tokens_together_as_alone(monkeypatch, slot_bits):
     ]
     rng = random.Random(0)
     lines = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(3000)]
+    lines[1000:1000] = ["".join(lines[:500]), "a" * 1000]
 
     assert bulk.tokenize_all(lines) == list(map(tokenize, lines))
     assert bulk.tokenize_all([]) == [] and bulk.tokenize_all(["", "."]) == [("", 0)] * 2
+
+
+def test_a_long_text_is_tokenized_in_little_memory():
+    text = "get_user(userId) " * 300_000
+    bulk.tokenize_all(["warm"])
+    tracemalloc.start()
+    [(tokens, length)] = bulk.tokenize_all([text])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert length == 900_000 and peak < 4 * len(tokens)
+
+
+@pytest.mark.parametrize("count", range(6))
+def test_a_segment_has_each_token_once_for_each_time(count):
+    lines = [" ".join(["heron", "getUser", "東京", "heron", "egret"][:count]), "heron"]
+    tokenized = [tokenize(line)[0] for line in lines]
+    expected = {}
+    for place, tokens in enumerate(tokenized):
+        for each in tokens.replace(".", "").split():
+            expected.setdefault(number_of(each), []).append(place)
+
+    inverted = invert([(doc, 1, 1, tokens.encode()) for doc, tokens in enumerate(tokenized)])
+
+    assert {number: list(memoryview(places).cast("H")) for number, _, places in inverted.lists} == expected
+    assert invert([]).lists == []
 
 
 @pytest.mark.parametrize("patience", [0, 1000], ids=["killed", "waited for"])

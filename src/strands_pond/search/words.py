@@ -5,9 +5,9 @@ out which word a token stands for. All tokens have one width, so counting a subs
 """
 
 import re
-import threading
 import unicodedata
 from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 
@@ -15,6 +15,7 @@ import snowballstemmer
 from xxhash import xxh3_64_intdigest
 
 from ..log.codec import to_bytes, to_text
+from ..system import forks
 from .english import BASE_FORMS
 
 TOKEN_WIDTH = 7
@@ -38,7 +39,7 @@ UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 
 _ACCENT = re.compile(f"[{_VOWEL_SIGNS}]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "’": "'"})
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
+_CAMEL_HUMP = re.compile(r"(?=[A-Z])(?:(?<=[a-z])|(?<=[A-Z0-9])(?=.[a-z]{2}))")
 _LONGEST_WORD = 200
 # Code has few words, in endless combinations. So it is cut at all the ASCII punctuation that is never part of a word.
 _PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) not in "+#'")
@@ -47,7 +48,7 @@ _MANY_MARKS = re.compile(r"(?:[^\w\s]|[\uff9e\uff9f]){64}")
 
 _stemmer = snowballstemmer.stemmer("english")
 _stemmer.maxCacheSize = 0  # `token` has a cache, so the stemmer sees each word once
-_stemmer_lock = threading.Lock()
+_stemmer_lock = forks.new_lock()
 
 
 def normalized(text: str) -> str:
@@ -74,7 +75,8 @@ def stem_of(word: str) -> str:
     if len(folded) > _LONGEST_WORD:
         return folded
     with _stemmer_lock:
-        return str(_stemmer.stemWord(BASE_FORMS.get(folded, folded)))
+        stem: str = _stemmer.stemWord(BASE_FORMS.get(folded, folded))
+    return stem
 
 
 @lru_cache(maxsize=100_000)
@@ -115,20 +117,24 @@ def humps(word: str) -> list[str]:
     return pieces if len(pieces) > 1 else []
 
 
-class _Chunks(dict[str, str]):
-    """The tokens of each *chunk*, a run between spaces and punctuation. Those in brackets are no part of a phrase."""
+Tokens = tuple[str, str]
+"""Those of some text in order; then its humps and pairs, after breaks. Each token has a space before it."""
 
-    def __missing__(self, chunk: str) -> str:
-        is_ascii = chunk.isascii()
-        if is_ascii and chunk.isalnum() and (chunk[1:].islower() or chunk.isdigit() or chunk.isupper()):
-            tokens = " " + token(chunk)
-        elif not is_ascii and len(pieces := chunk.split()) > 1:
-            tokens = "".join(map(self.__getitem__, pieces))
+
+class _Chunks(dict[str, Tokens]):
+    """The tokens of each *chunk*, a run between spaces and punctuation."""
+
+    def __missing__(self, chunk: str) -> Tokens:
+        if chunk.isascii() and chunk.isalnum():
+            is_plain = chunk[1:].islower() or chunk.isdigit() or chunk.isupper()
+            tokens = " " + token(chunk), "" if is_plain else _after_break(humps(chunk))
+        elif not chunk.isascii() and len(pieces := chunk.split()) > 1:
+            tokens = joined(tokens_by_chunk(pieces))
         else:
-            found = WORD.findall(chunk) if is_ascii else words(chunk)
+            found = words(chunk)
             asides = [hump for word in found if not word.islower() for hump in humps(word)]
-            asides += [] if is_ascii else character_pairs(chunk)
-            tokens = " ".join(["", *map(token, found)]) + (f" ({' '.join(map(token, asides))})" if asides else "")
+            asides += [] if chunk.isascii() else character_pairs(chunk)
+            tokens = " ".join(["", *map(token, found)]), _after_break(asides)
         if len(chunk) <= 64:
             if len(self) >= 300_000:
                 self.clear()
@@ -139,28 +145,32 @@ class _Chunks(dict[str, str]):
 _chunks = _Chunks()
 
 
+def _after_break(asides: list[str]) -> str:
+    return " ".join(["", BREAK, *map(token, asides)]) if asides else ""
+
+
 def spaced(text: str) -> str:
     """The text with spaces between its chunks, each of which stays in its place."""
     return to_text(to_bytes(text).translate(TO_SPACES))
 
 
 def tokens_in(chunk: str) -> list[str]:
-    return _chunks[chunk].replace("(", "").replace(")", "").split()
+    return "".join(_chunks[chunk]).replace(BREAK, "").split()
 
 
 def tokenize(text: str) -> tuple[str, int]:
     """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
-    return arranged("".join(tokens_by_chunk(spaced(text).split())))
+    return with_length(joined(tokens_by_chunk(spaced(text).split())))
 
 
-def tokens_by_chunk(chunks: list[str]) -> list[str]:
+def tokens_by_chunk(chunks: Iterable[str]) -> list[Tokens]:
     return list(map(_chunks.__getitem__, chunks))
 
 
-def arranged(tokens: str) -> tuple[str, int]:
-    """What `tokenize` gives, from the tokens of a text's chunks."""
-    if "(" not in tokens:
-        return tokens, len(tokens) // (TOKEN_WIDTH + 1)
-    pieces = tokens.replace(" (", ")").split(")")
-    in_order = "".join(pieces[::2])
-    return f" {BREAK} ".join([in_order, *pieces[1::2]]), len(in_order) // (TOKEN_WIDTH + 1)
+def joined(pieces: list[Tokens]) -> Tokens:
+    return "".join([in_order for in_order, _ in pieces]), "".join([asides for _, asides in pieces])
+
+
+def with_length(tokens: Tokens) -> tuple[str, int]:
+    in_order, asides = tokens
+    return in_order + asides, len(in_order) // (TOKEN_WIDTH + 1)

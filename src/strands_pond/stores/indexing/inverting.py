@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...search.arrays import starts_of_runs
-from ...search.words import BREAK, TOKEN_WIDTH
+from ...search.words import BREAK, TOKEN_BITS, TOKEN_WIDTH
 
-_BREAK = f" {BREAK}".encode()
-_SPACE_TO_ZERO = bytes.maketrans(b" ", b"A")
+_BREAK = ord(BREAK)
+_WIDTH = TOKEN_WIDTH + 1
 _GROUP = 256
 """So many documents are decoded together, which keeps the copies in between small."""
 _PLACE_BITS = np.uint64(16)
@@ -43,11 +43,20 @@ def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
 
 def _tokens_with_places(first_place: int, docs: list[bytes]) -> NDArray[np.uint64]:
     """A number for each token of each document: the token's own, followed by the document's place."""
-    docs = [tokens.replace(_BREAK, b"") if _BREAK[-1] in tokens else tokens for tokens in docs]
-    counts = [len(tokens) // (TOKEN_WIDTH + 1) for tokens in docs]
-    # With a zero digit for the space before it, a token is the base64 of six bytes. Each is read with the next two.
-    numbers = a2b_base64(b"".join([*docs, b"AAAA"]).translate(_SPACE_TO_ZERO))
-    pairs: NDArray[np.uint64] = np.ndarray(sum(counts), ">u8", numbers, strides=(6,)).astype(np.uint64)
-    pairs &= ~np.uint64(0xFFFF)
+    # Each token and each break has one space before it.
+    counts = [(len(tokens) - (2 * tokens.count(_BREAK) if _BREAK in tokens else 0)) // _WIDTH for tokens in docs]
+    pairs = _numbers(docs, sum(counts)) << _PLACE_BITS
     pairs |= np.repeat(np.arange(first_place, first_place + len(docs), dtype=np.uint16), counts)
     return pairs
+
+
+def _numbers(docs: list[bytes], count: int) -> NDArray[np.uint64]:
+    """The decoder passes over spaces and breaks, and leaves the tokens' bits end to end. Four fill whole bytes."""
+    fours = count // 4 + 1
+    bits = a2b_base64(b"".join([*docs, b"A" * TOKEN_WIDTH * (4 * fours + 4 - count)]))
+    numbers = np.empty((fours, 4), np.uint64)
+    for place in range(4):
+        start, spare = divmod(place * TOKEN_BITS, 8)
+        eights = np.ndarray(fours, ">u8", bits, start, strides=(4 * TOKEN_BITS // 8,))
+        numbers[:, place] = eights << np.uint64(spare) >> np.uint64(64 - TOKEN_BITS)
+    return numbers.ravel()[:count]

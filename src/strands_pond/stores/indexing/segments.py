@@ -9,7 +9,6 @@ log. A *list* has a document's place in the columns, in 16 bits, once for each t
 """
 
 import secrets
-import threading
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -19,6 +18,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from ...search.words import BREAK, number_of
+from ...system import forks
 
 MOST_WORDS = 2_000_000
 MOST_DOCS = 30_000
@@ -42,7 +42,7 @@ LoadColumns = Callable[[list[int]], Iterable[tuple[int, bytes]]]
 """Gives each of these segments' ids with its columns."""
 
 _columns: LRUCache[int, bytes] = LRUCache(_CACHED_BYTES, lambda columns: len(columns) + 500)
-_columns_lock = threading.Lock()
+_columns_lock = forks.new_lock()
 
 
 def new_stamp() -> int:
