@@ -1,12 +1,16 @@
 """A write to a file that would hold the lock for long is planned without it, and made in steps."""
 
+import os
+import threading
 from contextlib import nullcontext
+from types import SimpleNamespace
 
+import apsw
 import pytest
 
 from strands_pond import ErasedError
 from strands_pond.log import Key
-from strands_pond.stores.sqlite import drafts, purging, rows
+from strands_pond.stores.sqlite import checkpoints, database, drafts, purging, rows
 
 from ..support.agents import chat, texts
 from ..support.bulk import conversation, store_lines
@@ -104,3 +108,45 @@ def test_a_plan_that_reads_much_leaves_the_lock_free(sqlite_store, monkeypatch, 
     others = min(interruptions, 3)
     assert held_lock == [False] * others + [interruptions > others]
     assert texts(pond.history("chat")) == [*LINES, *["meanwhile"] * others, f"after {20 + others}"]
+
+
+def test_the_log_stays_short_beside_a_reader_that_never_rests(sqlite_store, monkeypatch):
+    monkeypatch.setattr(database, "_LONG_WAL_PAGES", 100)
+    pond, sizes = sqlite_store.open(fsync=False), []
+    reader = apsw.Connection(pond.url)
+
+    def read_again(_seconds=0):
+        reader.execute("ROLLBACK; " * reader.in_transaction + "BEGIN; SELECT count(*) FROM logs").fetchall()
+
+    monkeypatch.setattr(database, "time", SimpleNamespace(monotonic=database.time.monotonic, sleep=read_again))
+    for number in range(30):
+        read_again()
+        store_lines(pond, {f"chat-{number}": ["heron " * 20_000]})
+        sizes.append(os.path.getsize(f"{pond.url}-wal"))
+    reader.close()
+
+    assert max(sizes) < 200 * 4096 and len(pond.sessions(limit=100)) == 30
+
+
+def test_no_write_copies_the_log_that_a_long_read_held_back(sqlite_store, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_PAGES", 50)
+    pond, copied_by_writer = sqlite_store.open(fsync=False), []
+    reader = apsw.Connection(pond.url)
+
+    def copy_pages(connection, copy=checkpoints.copy_pages):
+        before = os.path.getsize(pond.url)
+        left = copy(connection)
+        if threading.current_thread() is threading.main_thread():
+            copied_by_writer.append(os.path.getsize(pond.url) - before)
+        return left
+
+    monkeypatch.setattr(checkpoints, "copy_pages", copy_pages)
+    reader.execute("BEGIN; SELECT count(*) FROM logs").fetchall()
+    for number in range(60):
+        if number == 40:
+            reader.close()
+        store_lines(pond, {f"chat-{number}": ["heron " * 5000]})
+        pond._scope.store.database._checkpointer.wait()
+
+    assert max(copied_by_writer, default=0) < 100 * 4096
+    assert pond._scope.store.database._checkpointer.pages < 100

@@ -15,7 +15,7 @@ from ...errors import InvalidInputError, NotFoundError, PondError, UnavailableEr
 from ...system import forks
 from ...system.files import make_private_folder
 from . import schema
-from .checkpoints import Checkpointer
+from .checkpoints import Checkpointer, copy_pages
 from .failures import LOCK_WAIT_SECONDS, Explained, explain
 
 _IDLE_READERS = 8
@@ -24,6 +24,8 @@ _TURN_SECONDS = 0.02
 _PAUSE_SECONDS = 0.003
 """Longer than a waiting writer sleeps."""
 _COMPANY_SECONDS = 1.0
+_LONG_WAL_PAGES = 25_000
+_LONG_WAL_SECONDS = 1.0
 
 
 class _BusyHandler:
@@ -55,6 +57,7 @@ class Database(forks.Watcher):
         self._idle: list[apsw.Connection] = []
         self._lent = 0
         self._checkpointer = Checkpointer(self._copy_wal)
+        self._most_wal_pages = _LONG_WAL_PAGES
         self._began = self._others_wrote_at = 0.0
         self._last_seen: tuple[int, int] | None = None
         self._thread = self._changes_of_thread = 0
@@ -96,6 +99,17 @@ class Database(forks.Watcher):
         has_company = started - self._others_wrote_at < _COMPANY_SECONDS
         pause = max(_PAUSE_SECONDS, self.rest_per_second * held * has_company)
         time.sleep(max(started + pause - time.monotonic(), 0))
+
+    def keep_wal_short(self) -> None:
+        """Call this after each batch of a long series. While some read is always open, only a pause ends the log."""
+        pages = self._checkpointer.pages
+        if pages < _LONG_WAL_PAGES:
+            self._most_wal_pages = _LONG_WAL_PAGES
+        elif pages >= self._most_wal_pages and not self.in_write():
+            # One long read may outlast the wait, which is then not repeated until as much again is written.
+            self._most_wal_pages = pages + _LONG_WAL_PAGES
+            with suppress(PondError):
+                self.empty_wal(_LONG_WAL_SECONDS)
 
     def in_write(self) -> bool:
         """Whether this thread is inside `writing`."""
@@ -144,7 +158,7 @@ class Database(forks.Watcher):
         self._checkpointer.wait()
         deadline, tries = time.monotonic() + wait, 0
         # Cutting it holds writers up, so that is tried once all is copied, and otherwise only now and then.
-        while not ((self._copy_wal() or tries % 20 == 0) and self._try_cutting_wal()):
+        while not ((self._copy_wal() == 0 or tries % 20 == 0) and self._try_cutting_wal()):
             if time.monotonic() > deadline:
                 return False
             tries += 1
@@ -258,13 +272,10 @@ class Database(forks.Watcher):
                 self._lent -= 1
                 self._readers_lock.notify_all()
 
-    def _copy_wal(self) -> bool:
-        """Whether all of the write-ahead log could be copied into the file. No writer waits for this."""
-        with self.reading() as connection, suppress(apsw.BusyError):
+    def _copy_wal(self) -> int:
+        with self.reading() as connection:
             connection.execute("ROLLBACK")
-            pages, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
-            return pages == copied
-        return False
+            return copy_pages(connection)
 
     def _try_cutting_wal(self) -> bool:
         with self._write_lock, self._explained:

@@ -78,6 +78,7 @@ class SqliteStore(Erasing):
                 outcomes.append(_or_erased(self._write_aside, key, plan, outcome))
             if len(outcomes) < len(writes):
                 self.database.give_way()
+        self.database.keep_wal_short()
         self._purger.try_now()
         return outcomes
 
