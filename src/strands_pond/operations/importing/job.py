@@ -25,6 +25,8 @@ from ..writer import Decision
 from .known import Known
 
 _BATCH_WRITES = 500
+_SAMPLE_BYTES = 250_000
+"""So much has to be queued before it says anything of the files that are still to come."""
 _COPYING_MICROS = 2_000_000
 """A client has written a fork's copy within this time of starting it."""
 
@@ -69,7 +71,9 @@ class StoreJob:
         self.memory = LRUCache[Any, Any](1) if memory is None else memory
         self.is_following = changed is not None
         self.expect: Callable[[int], None] = lambda size: None
-        """Is told the size of each write as it is queued."""
+        """Is told, as each write is queued, how many bytes the import will likely write in all."""
+        self._queued = 0
+        self._share_reached = 1.0
         self._scope = scope
         self._is_one_transcript = is_one_transcript
         self._known = Known(scope, is_one_transcript) if memory is None else Known.kept_in(memory, scope, changed)
@@ -124,7 +128,8 @@ class StoreJob:
         self._origins.setdefault(key, where)
         self._writes.append((key, partial(self._checked, where, source, plan, erased)))
         self._size += size
-        self.expect(size)
+        self._queued += size
+        self.expect(self._queued if self._queued < _SAMPLE_BYTES else int(self._queued / self._share_reached))
         if self._size >= BATCH_BYTES or len(self._writes) >= _BATCH_WRITES:
             self.flush()
 

@@ -80,6 +80,7 @@ class Walk(StoreJob):
     def through_files(self) -> Iterator[tuple[int, int]]:
         paths = list(self._paths())
         for done, path in enumerate(paths, 1):
+            self._share_reached = done / len(paths)
             self.take(path)
             yield done, len(paths)
         if not self.given.is_dir() and not self._recognised:

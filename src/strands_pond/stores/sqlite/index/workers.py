@@ -31,17 +31,17 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import work
 
 @contextmanager
 def indexing_meanwhile(path: Path, project: str | None) -> Iterator[Callable[[int], None]]:
-    """It yields a function to call with each number of bytes that is about to be written. The worker ends with it."""
-    began, written = time.monotonic(), 0
+    """It yields a function to call with how many bytes the import will likely write in all. The worker ends with it."""
+    began, is_large = time.monotonic(), False
     worker: subprocess.Popen[bytes] | None = None
 
     def expect(size: int) -> None:
-        nonlocal written, worker
-        if written < _LARGE <= written + size and _can_start():
+        nonlocal is_large, worker
+        if size >= _LARGE and not is_large:
+            is_large = True
             # Whatever the worker fails to do is left for the next search, which reports any error.
-            with suppress(OSError):
-                worker = _start(path, project)
-        written += size
+            with suppress(OSError, ValueError):
+                worker = _start(path, project) if _can_start() else None
 
     try:
         yield expect
@@ -56,7 +56,7 @@ def indexing_meanwhile(path: Path, project: str | None) -> Iterator[Callable[[in
 
 def work(path: str, project_hex: str) -> None:
     """Keep the index up with the store until a byte of input says that the import is done."""
-    project = to_text(bytes.fromhex(project_hex)) or None
+    project, parent = to_text(bytes.fromhex(project_hex)) or None, os.getppid()
     shelf, is_ending = Shelf(Stage.SPOKEN, project_number(project)), threading.Event()
 
     def watch() -> None:
@@ -69,7 +69,8 @@ def work(path: str, project_hex: str) -> None:
     # Records make many objects and hardly any cycles.
     gc.set_threshold(100_000)
     upkeep = Upkeep(Database(Path(path), fsync=False, create=False))
-    while not is_ending.is_set():
+    # A process that was forked from the importing one would keep the input open after that is gone.
+    while not is_ending.is_set() and os.getppid() == parent:
         upkeep.catch_up(shelf, project)
         # Packing is cheaper in large batches, so it gets only the time that is spare.
         if not (upkeep.lag(project) or is_ending.wait(_REST_SECONDS) or upkeep.lag(project)):
