@@ -300,3 +300,21 @@ def test_the_requests_of_a_turn_after_a_pause(minio_store, long_leases):
     agent("Again")
 
     assert Counter(name for name, _ in wire.requests) == {"PutObject": 4, "ListObjectVersions": 1, "DeleteObjects": 1}
+
+
+def test_a_new_title_is_announced_with_two_puts(minio_store, long_leases):
+    pond, wire = watched(minio_store)
+    append(pond, "Hello")
+    [log] = pond._scope.store._logs.values()
+    log.lease_ends = 0
+    wire.requests.clear()
+
+    pond.project("default").update("chat", title="Herons")
+
+    assert Counter(name for name, _ in wire.requests if name != "ListObjectsV2") == {
+        "PutObject": 3,
+        "ListObjectVersions": 1,
+        "DeleteObjects": 1,
+    }
+    reader, wire = watched(minio_store)
+    assert reader.sessions()[0].title == "Herons" and not any("/logs" in unquote(url) for _, url in wire.requests)

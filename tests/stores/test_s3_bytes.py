@@ -173,8 +173,30 @@ def test_one_loose_value_costs_the_same_among_many(minio_store):
     assert {name: run(storage.read(name)) for name in run(storage.list())} == values
 
 
+def test_deleting_a_loose_value_reads_no_other(minio_store):
+    storage = PondStorage(minio_store.open())
+    for number in range(30):
+        run(storage.write(f"offloader/{number}", os.urandom(20_000)))
+
+    host = Host(minio_store)
+    run(PondStorage(host.pond).delete("offloader/3"))
+    assert host.downloaded < LITTLE and len(run(storage.list())) == 29
+
+
+def test_history_does_not_download_what_was_rewound(minio_store):
+    pond = minio_store.open()
+    agent = chat(pond, "chat", "An otter", "ok")
+    agent([{"text": "Look"}, image(600_000)])
+    pond.rewind("chat", "default:2")
+    host = Host(minio_store)
+
+    assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
+    assert host.downloaded < LITTLE
+    assert texts(host.pond.history("chat", rewound=True))[2] == "Look"
+
+
 def test_a_log_with_many_handovers_is_not_listed_whole(minio_store, monkeypatch):
-    monkeypatch.setattr(logs, "_MANY_HANDOVERS", 30)
+    monkeypatch.setattr(logs, "_MANY_OBJECTS", 30)
     hosts = [minio_store.open(), minio_store.open()]
     for number in range(66):
         append(hosts[number % 2], str(number))

@@ -2,6 +2,7 @@
 
 import random
 import re
+import threading
 from asyncio import run
 from contextlib import suppress
 
@@ -321,6 +322,84 @@ def test_a_commit_that_lands_after_its_lease_reaches_a_copy(s3_store, tmp_path, 
 
     with Pond(tmp_path / "copy.db") as copy:
         assert texts(copy.history("chat")) == ["otter", "heron"]
+
+
+def test_a_commit_that_outlasts_its_lease_reaches_searches_though_its_writer_is_killed(s3_store, monkeypatch):
+    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
+    monkeypatch.setattr("strands_pond.stores.s3.store.LEASE_SECONDS", 3600)
+    wire, searcher, signalled = S3Wire(), s3_store.open(), threading.Event()
+    writer = Pond(s3_store.url, s3_client=wire.client)
+    append(writer, "otter")
+    timer = threading.Timer
+    monkeypatch.setattr(threading, "Timer", lambda _, function: timer(0, function))
+
+    def land_late_then_die(operation, request):
+        response = None
+        if request.url.endswith(".changed"):
+            response = wire.send(request)
+            signalled.set()
+        elif "commit-" in request.url:
+            assert signalled.wait(60) and searcher.search("otter")
+            wire.send(request)
+            raise Killed
+        return response
+
+    wire.fault = land_late_then_die
+    with pytest.raises(Killed):
+        append(writer, "heron")
+    writer._scope.store._reset()
+
+    assert texts(searcher.search("heron")) == ["heron"]
+
+
+def test_a_title_whose_commit_failed_is_never_listed(s3_store):
+    append(s3_store.open(), "otter")
+    wire = S3Wire(attempts=1)
+    pond = s3_store.open(s3_client=wire.client)
+    wire.fault = lambda _, request: (
+        s3_error(request, 503, "SlowDown") if "/commit-000000000002" in request.url else None
+    )
+    with pytest.raises(UnavailableError):
+        pond.update("chat", title="Heron")
+    assert s3_store.open().sessions()[0].title != "Heron"
+
+    wire.fault = None
+    append(pond, "ok")
+    assert s3_store.open().sessions()[0].title != "Heron"
+
+
+@pytest.mark.parametrize("work", ["compaction", "redaction"])
+def test_a_pack_that_arrives_after_an_erasure_brings_nothing_back(s3_store, monkeypatch, work):
+    monkeypatch.setattr("strands_pond.stores.s3.logs.COMMITS_PER_PACK", 3)
+    wire = S3Wire()
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, *["swordfish"] * (5 if work == "compaction" else 3))
+
+    def erase_first(operation, request):
+        if operation == "PutObject" and "/pack-" in request.url:
+            s3_store.open().erase("chat")
+            wire.send(request)
+            raise Killed
+
+    wire.fault = erase_first
+    with pytest.raises(Killed):
+        append(pond, "ok") if work == "compaction" else pond.redact("chat", "default:1")
+    assert s3_store.open().sessions() == [] and b"swordfish" not in s3_store.raw()
+
+
+def test_a_pack_that_was_overtaken_before_an_erasure_is_removed_by_its_maker(s3_store):
+    wire = S3Wire()
+    pond = s3_store.open(s3_client=wire.client)
+    append(pond, *["swordfish"] * 12)
+
+    def overtake(operation, request):
+        if operation == "PutObject" and "/pack-" in request.url:
+            append(s3_store.open(), "ok")
+            s3_store.open().erase("chat")
+
+    wire.fault = overtake
+    append(pond, "ok")
+    assert b"swordfish" not in s3_store.raw()
 
 
 def test_a_stale_writer_that_is_killed_leaves_nothing_of_an_erased_session(minio_store, tmp_path):

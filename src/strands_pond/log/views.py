@@ -60,10 +60,18 @@ class Indexed(ABC):
     @abstractmethod
     def skimmed(self) -> View: ...
 
+    @abstractmethod
+    def hollowed(self, marks: int) -> View: ...
+
 
 def skimmed(view: View) -> View:
     """The same session, but a large entry may have only its place, role and time, and what was said in it."""
     return view.skimmed() if isinstance(view, Indexed) else view
+
+
+def hollowed(view: View, marks: int) -> View:
+    """The same session, for a reader that passes over the entries with these marks. Those may have no body."""
+    return view.hollowed(marks) if isinstance(view, Indexed) else view
 
 
 def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:

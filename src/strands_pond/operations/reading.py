@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .. import clients
 from ..errors import InvalidInputError
-from ..log import REWOUND, Head, Key, Record, View, annotations, clock, existing, find_message
+from ..log import REWOUND, Head, Key, Record, View, annotations, clock, existing, find_message, hollowed
 from ..model import Hit, Message
 from ..search.index import Found, Search
 from ..search.query import Query, parse
@@ -52,15 +52,16 @@ def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: 
         def first(records: Iterable[Record]) -> list[Message]:
             return list(islice(messages_of(view, records, injected, rewound), page.limit))
 
+        lean = view if rewound else hollowed(view, REWOUND)
         if around:
-            later = first(chain([around], earliest_first(view, around)))
-            return _centred(first(latest_first(view, around)), later, page.limit)
+            later = first(chain([around], earliest_first(lean, around)))
+            return _centred(first(latest_first(lean, around)), later, page.limit)
         if after and before:
             between = takewhile(lambda record: record != before, earliest_first(view, after))
             return first(between) if after in latest_first(view, before) else []
         if after or page.from_start:
-            return first(earliest_first(view, after))
-        return first(latest_first(view, before))[::-1]
+            return first(earliest_first(lean, after))
+        return first(latest_first(lean, before))[::-1]
 
 
 def _centred(earlier: list[Message], later: list[Message], limit: int | None) -> list[Message]:

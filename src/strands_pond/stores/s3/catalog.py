@@ -4,17 +4,23 @@
     projects/<project>.changed                                                     rewritten after any head
 
 A writer may be killed just after a commit, so it gives *notice* first: a head whose name ends in `-next-<nonce>`, which
-tells caches to await the commit after its own. If that commit leaves the info as it is, the notice is its head too.
-Otherwise the notice has no info, which sends listings to the log, and a head follows the commit.
+tells caches to await the commit after its own. There are three kinds:
 
-Either is a lease: for `LEASE_SECONDS` its writer may commit again without another.
+- If that commit leaves the info as it is, the notice is its head too.
+- If it changes the info, the notice has the new, and is *conditional*: `-next-if-<nonce>`. Listings go to the log for
+  as long as there is another head, and the writer deletes those once it has committed.
+- Before a first commit, a purge or a tombstone, it is *blank*. Listings go to the log, and a head follows the commit.
+
+Each is a lease: for `LEASE_SECONDS` its writer may commit again without another.
 """
 
 import logging
 import secrets
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -36,6 +42,7 @@ LEASE_SECONDS = 2.0
 _AWAITED_SECONDS = 900
 """After this long, a commit that has not come is taken to have died with its writer."""
 _NOTICE = "-next-"
+_CONDITIONAL = "if-"
 _ERASED = "erased"
 _MARKER = ".changed"
 
@@ -51,21 +58,22 @@ class Announcement(NamedTuple):
     """None if the session is erased."""
     has_tombstones: bool
     is_notice: bool
+    is_conditional: bool
     age: float
 
     @classmethod
     def parse(cls, name: str, age: float = 0) -> "Announcement":
         _, project, _, rest = name.split("/", 3)
         session, number, updated_at, source, ending = rest.split(".")
-        tombstones, notice, _ = ending.partition(_NOTICE)
+        tombstones, notice, nonce = ending.partition(_NOTICE)
         known_source = None if source == _ERASED else source
-        return cls(
-            name, (project, session), int(number), int(updated_at), known_source, tombstones != "0", bool(notice), age
-        )
+        flags = tombstones != "0", bool(notice), nonce.startswith(_CONDITIONAL)
+        return cls(name, (project, session), int(number), int(updated_at), known_source, *flags, age)
 
     @property
-    def rank(self) -> tuple[int, bool, str]:
-        return self.number, self.is_notice, self.name
+    def rank(self) -> tuple[int, bool, bool, bool, str]:
+        """Any of the notices of one commit may be the one that comes true, so the least certain is last."""
+        return self.number, self.is_notice, self.is_blank, self.is_conditional, self.name
 
     @property
     def is_blank(self) -> bool:
@@ -92,6 +100,11 @@ class Sign(NamedTuple):
         return cls(" ".join(head.name for head in heads), lease_left, expected)
 
 
+def is_in_doubt(heads: list[Announcement]) -> bool:
+    """Whether only the log can say what a session's info is."""
+    return heads[-1].is_blank or (heads[-1].is_conditional and len(heads) > 1)
+
+
 def _is_head(name: str) -> bool:
     return name.count(".") == 4
 
@@ -105,6 +118,10 @@ def _name_of(digests: Digests, frame: Frame) -> str:
     head = frame.head
     updated_at, source = (head.updated_at, _in_name(head.info.source)) if head else (0, _ERASED)
     return f"{_heads_of(digests)}{frame.last:012}.{updated_at}.{source}.{len(frame.tombstones)}"
+
+
+def _notice_ending(is_conditional: bool = False) -> str:
+    return _NOTICE + (_CONDITIONAL if is_conditional else "") + secrets.token_hex(4)
 
 
 def _heads_of(digests: Digests) -> str:
@@ -126,20 +143,53 @@ class Catalog:
         self._frames: LRUCache[str, Frame] = LRUCache(50_000)
         self._lock = threading.Lock()
 
-    def give_notice(self, log: S3Log, head: Head | None) -> bool:
-        """Say that the log's next commit is coming. `head` is what that results in, if the info stays the same.
+    def give_notice(self, log: S3Log, head: Head | None, is_conditional: bool) -> bool:
+        """Say that the log's next commit is coming. `head` is what that results in, or None for a blank notice.
 
         False if the log turns out to be behind. It may have been erased, and its title must not come back.
         """
         earlier = self._bucket.versions(_heads_of(log.digests)) if head else []
         number = log.number
-        if any(other.number > number for other in _ranked(earlier)):
+        if any(other.number + other.is_conditional > number for other in _ranked(earlier)):
             log.refresh()
             if log.number != number:
                 return False
-        name = self._put(log, head, _NOTICE + secrets.token_hex(4))
-        _together(partial(self._signal, log), partial(_if_possible, partial(self._delete_older, earlier, name)))
+        if is_conditional:
+            # With no earlier head, it would be believed at once.
+            head = head if any(version.is_current for version in earlier) else None
+            self._put(log, head, _notice_ending(is_conditional=head is not None))
+            log.outdated = earlier if head else []
+            self._signal(log)
+        else:
+            name = self._put(log, head, _notice_ending())
+            _together(partial(self._signal, log), partial(_if_possible, partial(self._delete_older, earlier, name)))
         return True
+
+    def confirm(self, log: S3Log) -> None:
+        """Make a conditional notice the head, now that its commit has landed."""
+        _if_possible(partial(self._bucket.delete, log.outdated))
+
+    @contextmanager
+    def noticing_delay(self, log: S3Log) -> Iterator[None]:
+        """Surrounds a commit that has only a lease. If it outlasts that, caches are told to wait for it."""
+        blank = _frame_of(log, None)
+
+        def give_notice() -> None:
+            # If this fails, so will the commit or its announcement.
+            with suppress(PondError):
+                self._bucket.put(_name_of(log.digests, blank) + _notice_ending(), blank.encode())
+                self._signal(log)
+
+        timer = threading.Timer(log.lease_ends - time.monotonic(), give_notice)
+        # No thread can start once the interpreter is exiting.
+        with suppress(RuntimeError):
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if timer.is_alive():
+                timer.join()
 
     def announce(self, log: S3Log, purge: bool = False, signal: bool = True) -> None:
         """Publish the log's head, and delete its earlier ones. Only a purge fails if they cannot be deleted.
@@ -199,8 +249,8 @@ class Catalog:
     def listed(self, project_digest: str, session_digest: str = "") -> list[Announcement]:
         """Each session's newest head."""
         sessions = self.by_session(project_digest, session_digest).values()
-        blank = in_parallel(self._from_log, (heads for heads in sessions if heads[-1].is_blank))
-        return [heads[-1] for heads in sessions if not heads[-1].is_blank] + blank
+        from_logs = in_parallel(self._from_log, filter(is_in_doubt, sessions))
+        return [heads[-1] for heads in sessions if not is_in_doubt(heads)] + from_logs
 
     def signs(self, project_digest: str) -> dict[Digests, Sign]:
         return {digests: Sign.of(heads) for digests, heads in self.by_session(project_digest).items()}
@@ -234,12 +284,15 @@ class Catalog:
 
     def _delete_older(self, versions: list[Version], *written: str) -> None:
         heads = _ranked(versions, *written)
-        # The commit that a notice with no info is for may never come.
-        kept = {head.name for head in (*heads[-1:], *[head for head in heads if not head.is_blank][-1:])}
+        # The commit that a blank or conditional notice is for may never come.
+        certain = [head for head in heads if not head.is_blank and not head.is_conditional]
+        kept = {head.name for head in heads[-1:]}
+        if heads and heads[-1] not in certain:
+            kept.update(head.name for head in (*heads[-2:], *certain[-1:]))
         self._bucket.delete([version for version in versions if version.name not in kept])
 
     def _from_log(self, heads: list[Announcement]) -> Announcement:
-        """The head that is to follow a notice with no info."""
+        """The head that the log itself has."""
         log = self._new_log(heads[-1].digests)
         try:
             log.refresh()

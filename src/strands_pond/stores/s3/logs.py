@@ -13,6 +13,8 @@ does not refer to is deleted in only three cases:
   every later pack alike.
 - The pack's maker wrote its last commit, and then finds nothing newer. The next commit is then its own or a handover,
   so whoever makes the next pack will have seen this one.
+
+A pack that is being uploaded during a purge would bring the text back, so the purge takes its name with a blank.
 """
 
 import math
@@ -30,7 +32,7 @@ from ...system.threads import in_parallel
 from ..frames import Digests, Frame, Log
 from .bucket import Bucket, Stored, Version
 from .contents import Contents
-from .layout import SMALL_COMMIT, Layer, locate, pages_in, tail_needed
+from .layout import SMALL_COMMIT, Holder, Layer, locate, pages_in, tail_needed
 from .names import Item, Pack, as_holder, cover, last_of, log_folder, name_of, parse, project_folder
 from .packing import PAGE_BYTES, Made, make_commit, make_pack
 from .ranges import MissingError, Ranges, Recent
@@ -47,7 +49,7 @@ _WHOLE_BYTES = 48 * 1024
 _COMMIT_TAIL = 2048
 _PAGE_MEMORY = 400
 _LISTING_TRIES = 8
-_MANY_HANDOVERS = 200
+_MANY_OBJECTS = 200
 
 
 class StoredLog(NamedTuple):
@@ -92,6 +94,8 @@ class S3Log(Log):
         """The name of the head that this process last wrote."""
         self.expected = 0
         """The commit that this process last gave notice of."""
+        self.outdated: list[Version] = []
+        """If that notice is conditional, the heads that it replaces."""
         self.lease_ends = -math.inf
         self.purge_orders: list[str] = []
         """Those that this process has to carry out."""
@@ -108,6 +112,8 @@ class S3Log(Log):
         super().reset()
         self._layers: dict[Item, Layer] = {}
         """Those that it is made of, in order: packs, and then commits."""
+        self._packs_due: list[Pack] = []
+        """Those that the writers of its commits may be making."""
         self._ranges.tails.clear()
 
     def clear(self) -> None:
@@ -182,16 +188,16 @@ class S3Log(Log):
         is_sweep_due = not thrifty or self._is_heavy or self.number // COMMITS_PER_PACK % 2
         self.patiently(self._pack)
         if is_sweep_due:
-            # With so many blanks to list, it looks no further back than it is likely to find anything.
-            is_crowded = thrifty and len(self.writers) > _MANY_HANDOVERS
-            self.sweep(after=self.number - _MANY_HANDOVERS if is_crowded else 0)
+            self.sweep(after=self.number - _MANY_OBJECTS if thrifty and self._is_crowded else 0)
 
     def sweep(self, unheard: int = 0, after: int = 0) -> None:
         """Remove every version of every object that is of no more use, such as this writer's `unheard` commit."""
-        versions = self._bucket.versions(self._folder, self._folder + name_of(after) if after else "")
-        found = [(version, item) for version in versions if (item := parse(version.name)) is not None]
-        packs, packed = self._packs, self._packed
-        in_use = {holder for pack in packs for holder in self._layers[pack].holders()}
+        found = self._versions(after)
+        if any(isinstance(item, Pack) and item.last > self._packed for _, item in found):
+            # That may follow a purge, whose sweep came too early for this writer's own pack.
+            self.refresh()
+            found = self._versions(after)
+        packs, packed, in_use = self._packs, self._packed, self._holders
         is_settled = self.writer_of(packed) == self._token and all(last_of(item) <= packed for _, item in found)
         safe_up_to = packed if is_settled else self.purged_at if self._is_purged else 0
 
@@ -208,7 +214,8 @@ class S3Log(Log):
         doomed: list[Version] = []
         fences: list[Version] = []
         for version, item in found:
-            if is_useless(item, version.size):
+            is_blank = version.is_current and not version.size
+            if not is_blank and is_useless(item, version.size):
                 if item not in self.writers:
                     doomed.append(version)
                 elif version.size:
@@ -232,8 +239,23 @@ class S3Log(Log):
         return max((pack.last for pack in self._packs), default=0)
 
     @property
+    def _holders(self) -> set[Holder]:
+        return {holder for pack in self._packs for holder in self._layers[pack].holders()}
+
+    @property
     def _is_purged(self) -> bool:
         return any(pack.last >= self.purged_at for pack in self._packs[:1])
+
+    @property
+    def _needs_purging(self) -> bool:
+        return bool(self.purged_at) and not self._is_purged
+
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether there is so much to list that a sweep looks no further back than it is likely to find anything."""
+        # An old body can fall out of use at any time, so it still looks at them all now and then.
+        interval = 1 + len(self._holders) // _MANY_OBJECTS
+        return len(self.writers) > _MANY_OBJECTS or bool(self.number // (2 * COMMITS_PER_PACK) % interval)
 
     @property
     def _is_heavy(self) -> bool:
@@ -244,9 +266,10 @@ class S3Log(Log):
         return row.seq if row else None
 
     def _pack(self) -> None:
-        purge = bool(self.purged_at) and not self._is_purged
+        purge = self._needs_purging
         if self._packed == self.number and not purge:
             return
+        unwanted = [self._folder + pack.name for pack in self._packs_due if pack.last < self.purged_at]
         frame = Frame(1, self.number, self.current, [], self.purged_at, self.tombstones, dict(self.writers))
         pack, made = Pack.up_to(self.number), make_pack(self.contents, frame, purge)
         self._keep(made)
@@ -256,6 +279,7 @@ class S3Log(Log):
         else:
             # Another process has packed the same commits, and may have laid them out differently.
             self.refresh()
+        in_parallel(lambda name: self._bucket.create(name, b""), unwanted)
 
     def _keep(self, made: Made) -> None:
         for extent, data in made.pieces.items():
@@ -272,6 +296,12 @@ class S3Log(Log):
         self._layers[item], self._ranges.tails[as_holder(item)] = layer, layer.tail
         pages = sum(1 for _ in pages_in(layer.sections))
         self.size += self.contents.loose_bytes - loose_before + len(layer.tail[1]) + pages * _PAGE_MEMORY
+        if isinstance(item, int) and (self.needs_packing or frame.purged_at):
+            self._packs_due.append(Pack.up_to(item))
+
+    def _versions(self, after: int) -> list[tuple[Version, Item]]:
+        versions = self._bucket.versions(self._folder, self._folder + name_of(after) if after > 0 else "")
+        return [(version, item) for version in versions if (item := parse(version.name)) is not None]
 
     def _listed(self) -> dict[Item, int]:
         """The packs, and at least the commits that this log lacks."""

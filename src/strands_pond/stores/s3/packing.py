@@ -60,10 +60,11 @@ def make_commit(contents: Contents, before: Head | None, frame: Frame) -> Made:
         return Made(frame.encode(), Layer.of(frame), {})
     keeps_info = before is not None and before.info is head.info
     builder, rows = _Builder(frame.last, head.format), rows_of(frame)
-    # The head of a project's loose values has no text.
-    if len(frame.records) == 1 and (keeps_info or head.key.session_id == LOOSE):
+    # A project's loose values are read and deleted one by one, and their head has no text.
+    is_loose = head.key.session_id == LOOSE
+    if len(frame.records) == 1 and (keeps_info or is_loose):
         [(place, [row])] = rows.items()
-        row.is_pinned = row.body_size >= (_LARGE_ENTRY if place.is_entries else _LARGE_VALUE)
+        row.is_pinned = is_loose or row.body_size >= (_LARGE_ENTRY if place.is_entries else _LARGE_VALUE)
     sections = []
     for place, placed in builder.place(rows).items():
         highest = contents.shelf(place).highest

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -25,7 +25,7 @@ from ..frames import Digests, Erasure, Frame
 from ..remote import RemoteStore
 from .bucket import Bucket
 from .cache import Cache
-from .catalog import LEASE_SECONDS, Announcement, Catalog
+from .catalog import LEASE_SECONDS, Announcement, Catalog, is_in_doubt
 from .catch_up import CatchUp
 from .expiry import Expiry
 from .layout import Need
@@ -190,11 +190,15 @@ class S3Store(RemoteStore[S3Log], Erasing):
         is_awaited = frame is not None and frame.last == log.expected and is_leased
         if log.purge_orders:
             self._purge(log, signal=not is_awaited)
+        elif is_awaited and log.outdated:
+            self._catalog.confirm(log)
+            self._unannounced.discard(log.digests)
         elif (frame and _changes_info(before, frame)) or (log.digests in self._unannounced and not is_leased):
             started, lease_ends = time.monotonic(), log.lease_ends
-            self._announce(log, signal=not is_awaited)
+            # Caches read the session again when a lease ends, so they need no signal of what is written during one.
+            self._announce(log, signal=not is_leased)
             if frame:
-                log.lease_ends = lease_ends if is_awaited else started + LEASE_SECONDS
+                log.lease_ends = lease_ends if is_leased else started + LEASE_SECONDS
         elif is_awaited:
             self._unannounced.discard(log.digests)
         if frame and log.needs_packing:
@@ -207,9 +211,12 @@ class S3Store(RemoteStore[S3Log], Erasing):
     def _commit(self, log: S3Log, frame: Frame) -> bool:
         self._require_create_only(log.digests[0])
         size = sum(len(record.body) for record in frame.records)
-        started, head = time.monotonic(), None if _changes_info(log.current, frame) else frame.head
+        is_blank = not log.current or frame.purged_at or frame.tombstones != log.tombstones
+        started, head = time.monotonic(), None if is_blank else frame.head
+        # An earlier notice may be of a commit that failed, and had this one's number.
+        log.expected, log.outdated = 0, []
         if needs_notice := started + size / _BYTES_A_SECOND >= log.lease_ends:
-            if not self._catalog.give_notice(log, head):
+            if not self._catalog.give_notice(log, head, is_conditional=_changes_info(log.current, frame)):
                 return False
             log.expected, log.lease_ends = frame.last, started + LEASE_SECONDS
         if frame.purged_at:
@@ -219,8 +226,9 @@ class S3Store(RemoteStore[S3Log], Erasing):
             log.purge_orders.append(order)
         self._unannounced.add(log.digests)
         self._catch_up.note_writer(log)
-        if log.commit(frame):
-            return True
+        with nullcontext() if needs_notice else self._catalog.noticing_delay(log):
+            if log.commit(frame):
+                return True
         if frame.purged_at:
             self._purge(log)
         elif needs_notice and head:
@@ -341,7 +349,7 @@ def _was_cut_short(heads: list[Announcement] | None, log: StoredLog) -> bool:
         return True
     newest = heads[-1]
     is_late = log.number > newest.number + newest.is_notice and newest.age - log.age > LEASE_SECONDS + 1
-    return is_late or (newest.is_blank and log.number > newest.number)
+    return is_late or (is_in_doubt(heads) and log.number > newest.number)
 
 
 def _bare_commit(log: S3Log, head: Head | None, *tombstones: Erasure) -> Frame:

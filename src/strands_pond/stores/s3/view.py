@@ -31,14 +31,18 @@ class S3View(Indexed, Streaming):
     Its head stays, so a writer that was restored through it still finds that it is behind.
     """
 
-    def __init__(self, log: "S3Log", head: Head, is_skimmed: bool = False) -> None:
+    def __init__(self, log: "S3Log", head: Head, is_skimmed: bool = False, hollow: int = 0) -> None:
         self.head = head
         self._log = log
         self._is_skimmed = is_skimmed
+        self._hollow = hollow
         self._gets = 0
 
     def skimmed(self) -> "S3View":
         return S3View(self._log, self.head, is_skimmed=True)
+
+    def hollowed(self, marks: int) -> "S3View":
+        return S3View(self._log, self.head, self._is_skimmed, marks)
 
     def streams(self) -> list[str]:
         def read(contents: Contents) -> list[str]:
@@ -94,6 +98,8 @@ class S3View(Indexed, Streaming):
         return [record for record in found if clients.of(self.head.format).entry_id(record) in ids]
 
     def _shown(self, row: Row) -> Row:
+        if row.marks & self._hollow:
+            return replace(row, body=b"")
         return replace(row, body=row.outline) if self._is_skimmed and row.outline else row
 
     def _get(self, place: Place, slot: Slot, contents: Contents) -> Record | None:
