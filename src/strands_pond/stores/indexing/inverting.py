@@ -33,11 +33,16 @@ def invert(rows: Sequence[tuple[int, int, int, bytes]]) -> Inverted:
     pairs = np.concatenate([_tokens_with_places(first, [row[3] for row in group]) for first, group in groups])
     pairs.sort()
 
-    starts, distinct = starts_of_runs(pairs >> _PLACE_BITS), starts_of_runs(pairs)
-    numbers, holding = pairs[starts] >> _PLACE_BITS, np.diff(np.searchsorted(distinct, starts), append=len(distinct))
-    places = pairs.astype(np.uint16).tobytes()
-    each = [places[start:stop] for start, stop in pairwise([*(2 * starts).tolist(), len(places)])]
-    lists = list(zip(numbers.tolist(), holding.tolist(), each, strict=True))
+    places = pairs.astype(np.uint16)
+    numbers = np.right_shift(pairs, _PLACE_BITS, out=pairs)
+    starts = starts_of_runs(numbers)
+    is_another_doc = places != np.roll(places, 1)
+    is_another_doc[starts] = True
+    holding = np.add.reduceat(is_another_doc, starts, dtype=np.uint16)
+
+    all_lists = places.tobytes()
+    each = [all_lists[start:stop] for start, stop in pairwise([*(2 * starts).tolist(), len(all_lists)])]
+    lists = list(zip(numbers[starts].tolist(), holding.tolist(), each, strict=True))
     return Inverted(columns[:, 0].tolist(), int(columns[:, 1].sum()), columns.tobytes(), lists)
 
 
