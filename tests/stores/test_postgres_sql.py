@@ -47,6 +47,7 @@ def test_ordinary_queries_work(store, whole, confined):
         "SELECT count(*) FROM messages WHERE to_tsvector(search_text) @@ to_tsquery('word')": 1,
         "SELECT (ARRAY[1, 2, 3])[2:3]": [2, 3],
         "SELECT metadata FROM sessions": "{}",
+        "SELECT make_interval(days := 1)": "1 day",
         "SELECT E'it\\'s; pg_class' || $a$ $$ pond.logs $a$ || 'x''y\\'": "it's; pg_class $$ pond.logs x'y\\",
         "VALUES (-1.5e1::float8)": -15,
     }
@@ -62,6 +63,9 @@ def test_parameters_stay_values(whole):
     assert whole.sql("SELECT :a::text AS a, :b AS b", {"a": 1, "b": "'; --"}) == [{"a": "1", "b": "'; --"}]
     query = "SELECT count(*) AS n FROM messages WHERE timestamp >= ? AND timestamp > ? AND role = ANY(?)"
     assert whole.sql(query, ["2020-01-01T00:00:00.000Z", date(2020, 1, 1), ["user"]]) == [{"n": 2}]
+    query = "SELECT count(*) AS n FROM messages WHERE (:at IS NULL OR timestamp < :at) AND concat(:a, role) = :b"
+    counts = [whole.sql(query, {"at": at, "a": "a ", "b": "a user"}) for at in (None, "2020-01-01")]
+    assert counts == [[{"n": 2}], [{"n": 0}]]
     for query, params in [
         ("?", []),
         ("?, ?", [1]),
@@ -101,6 +105,11 @@ def test_parameters_stay_values(whole):
         "SELECT query_to_xml('SELECT * FROM {schema}.messages', true, true, '')",
         "SELECT table_to_xml('{schema}.messages', true, true, '')",
         "SELECT * FROM ts_stat('SELECT to_tsvector(search_text) FROM {schema}.messages')",
+        "SELECT treat('SELECT to_tsvector(search_text) FROM {schema}.messages' AS ts_stat)",
+        "SELECT treat('port' AS \"current_setting\")",
+        "SELECT 10::oid::regrole",
+        "SELECT '{{10}}'::_regrole",
+        "SELECT regclass '{schema}.entries'",
         "SELECT * FROM entries",
         "SELECT * FROM {schema}.entries",
         'SELECT * FROM chats."{schema}" . entries',

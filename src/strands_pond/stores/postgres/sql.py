@@ -1,6 +1,7 @@
 """Users' SQL: three views, and nothing else within reach."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import date, datetime, time, timezone
 from decimal import Decimal
@@ -9,7 +10,7 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.types.string import TextLoader
+from psycopg.types.string import StrDumper, TextLoader
 
 from ...errors import InvalidInputError
 from ...log import clock, codec
@@ -20,6 +21,7 @@ from . import statements
 from .connection import Connection
 from .database import Database
 from .schema import VIEWS
+from .statements import Statement
 
 # A function that depends only on its arguments is allowed. Of the others, only these are: they depend on no more than
 # the time, chance, or settings such as the time zone.
@@ -28,12 +30,16 @@ _HARMLESS = r"""^(
     concat(_ws)?|format|length|quote_(literal|nullable)|convert(_from|_to)?|regexp_.*|
     to_(char|date|number|timestamp)|date(_part|_trunc|_add|_subtract)?|extract|age|overlaps|timezone|generate_series|
     time(stamp)?(tz)?|make_timestamptz|now|timeofday|(clock|statement|transaction)_timestamp|numeric|text|name|money|
-    random(_normal)?|gen_random_uuid|enum_.*|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
+    xml|random(_normal)?|gen_random_uuid|enum_.*|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
     pg_(typeof|size_pretty|column_size|sleep)|version|system|bernoulli
 )$"""
 _FORBIDDEN = """
     SELECT proname FROM pg_proc WHERE proname = ANY($1::name[]) AND pronamespace = 'pg_catalog'::regnamespace
         AND provolatile <> 'i' AND proname !~ ('(?x)' || $3)
+    UNION ALL
+    -- A cast to one of these looks up the server's roles, tables or schemas.
+    SELECT typname FROM pg_type WHERE typname = ANY($1::name[]) AND typnamespace = 'pg_catalog'::regnamespace
+        AND typname ~ '^_?(reg(?!config)|aclitem)'
     UNION ALL
     SELECT nspname FROM pg_namespace WHERE nspname = ANY($2::name[])
     LIMIT 1
@@ -53,12 +59,29 @@ _TOKEN_COUNTS = tokens.query(
 )
 
 
+class _Text(str):
+    """It is sent as text. Any other string takes the type that its place in the query calls for."""
+
+
+class _UntypedError(Exception):
+    """A string's place calls for no type, as in `concat(?, title)`. The argument is its index."""
+
+
 def run(database: Database, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
     statement = statements.parse(query, params, database.address.schema)
+    while True:
+        try:
+            return _run(database, statement, project, timeout)
+        except _UntypedError as error:
+            [index] = error.args
+            statement.params[index] = _Text(statement.params[index])
+
+
+def _run(database: Database, statement: Statement, project: str | None, timeout: float) -> list[dict[str, Any]]:
     with database.connection() as connection:
         milliseconds = math.ceil(min(timeout * 1000, _LONGEST_MILLISECONDS))
         connection.script(_SETTINGS)
-        names = (list(statement.called), list(statement.qualifiers))
+        names = (list(statement.names), list(statement.qualifiers))
         if forbidden := connection.ask(_FORBIDDEN, *names, _HARMLESS):
             raise statements.refused(forbidden[0][0])
         connection.script(f"SET LOCAL statement_timeout = {milliseconds}")
@@ -67,6 +90,7 @@ def run(database: Database, query: str, params: Params, project: str | None, tim
             with connection.waiting(timeout):
                 return _fetch(connection, text, statement.params)
         except psycopg.Error as error:
+            _check_typed(error, statement.params)
             raise _explain(connection, error, timeout) from None
         except (TypeError, ValueError, OverflowError) as error:
             raise error if isinstance(error, InvalidInputError) else results.failed(error) from None
@@ -89,6 +113,7 @@ def _views(project: str | None) -> str:
 
 def _fetch(connection: Connection, text: bytes, params: list[Any]) -> list[dict[str, Any]]:
     cursor = connection.cursor()
+    cursor.adapters.register_dumper(_Text, StrDumper)
     for name in _AS_TEXT:
         cursor.adapters.register_loader(name, TextLoader)
     rows = cursor.stream(text, params)
@@ -115,6 +140,13 @@ def _plain(value: Any) -> Any:
         case list() | tuple():
             return [_plain(item) for item in value]
     return str(value)
+
+
+def _check_typed(error: psycopg.Error, params: list[Any]) -> None:
+    if isinstance(error, errors.IndeterminateDatatype):
+        for number in re.findall(r"\$(\d+)", error.diag.message_primary or ""):
+            if 0 < int(number) <= len(params) and type(params[int(number) - 1]) is str:
+                raise _UntypedError(int(number) - 1)
 
 
 def _explain(connection: Connection, error: psycopg.Error, timeout: float) -> Exception:

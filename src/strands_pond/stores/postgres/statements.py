@@ -6,7 +6,7 @@ checked, and the server is sent those very tokens, with a space between each two
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -26,21 +26,22 @@ _TOKEN = re.compile(
     |(?P<escaped>\?\?[|&]?|@\?)
     |(?P<mark>\?[0-9]{{0,5}}|\$[0-9]{{1,5}})
     |(?P<named>:[{_LETTER}][{_LETTER}0-9]*)
-    |(?P<symbol>::|[()\[\],;.:]|(?:(?!--|/\*)[-+*/<>=~!@#%^&|])+)""",
+    |(?P<symbol>:[:=]|[()\[\],;.:]|(?:(?!--|/\*)[-+*/<>=~!@#%^&|])+)""",
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_NAMES = ("word", "quoted", "named")
 _OPENINGS = ("select", "with", "values", "table", "(")
 _HARMLESS_SYSTEM_NAMES = ("pg_typeof", "pg_size_pretty", "pg_column_size", "pg_sleep")
 
 
 @dataclass
 class Statement:
-    text: str = ""
-    params: list[Any] = field(default_factory=list)
-    called: set[str] = field(default_factory=set)
-    """The names that may be those of functions. PostgreSQL also takes `x.f` for `f(x)`."""
-    qualifiers: set[str] = field(default_factory=set)
+    text: str
+    params: list[Any]
+    names: set[str]
+    """Any may be a function's, wherever it stands: PostgreSQL takes `x.f` and `treat(x AS f)` for `f(x)`."""
+    qualifiers: set[str]
     """Those that may be schemas."""
 
 
@@ -54,14 +55,11 @@ def parse(query: str, params: Params, schema: str) -> Statement:
         if names[at : at + 2] == [schema, "."] and names[at + 2] in VIEWS:
             del tokens[at : at + 2], names[at : at + 2]
     _check_form(tokens, names)
-    statement = Statement()
-    for (before, name), (after, _) in zip(pairwise(["", *names]), pairwise([*names[1:], "", ""]), strict=False):
-        if after == "(" or before == ".":
-            statement.called.add(name)
-        if after == ".":
-            statement.qualifiers.add(name)
-    statement.text, statement.params = _numbered(tokens, params)
-    return statement
+    return Statement(
+        *_numbered(tokens, params),
+        names={name for name, (kind, _) in zip(names, tokens, strict=True) if kind in _NAMES},
+        qualifiers={name for name, after in pairwise(names) if after == "."},
+    )
 
 
 def refused(name: str) -> InvalidInputError:
@@ -119,17 +117,18 @@ def _numbered(tokens: list[tuple[str, str]], params: Params) -> tuple[str, list[
         if kind == "named" and isinstance(params, Mapping) and (text[1:] in params or not brackets):
             if text[1:] not in params:
                 raise results.failed(f"it has no value for {text}")
-            values.append(params[text[1:]])
+            value = params[text[1:]]
         elif kind == "mark" and params and not isinstance(params, Mapping):
             number = int(text[1:] or used + 1)
             if not 0 < number <= len(params):
                 raise results.failed(f"it has more parameters than the {len(params)} given")
-            values.append(params[number - 1])
-            used = max(used, number)
+            value, used = params[number - 1], max(used, number)
         else:
             pieces.append(text.replace("??", "?") if kind == "escaped" else text)
             continue
-        pieces.append(f"${len(values)}")
+        # As a parameter, a NULL would need a type even in `? IS NULL`.
+        values += [] if value is None else [value]
+        pieces.append("NULL" if value is None else f"${len(values)}")
     if not isinstance(params, Mapping) and used < len(params):
         raise results.failed(f"it has {used} parameters, and {len(params)} were given")
     return " ".join(pieces), values
