@@ -47,10 +47,22 @@ def fill(pond):
     chat(pond, "edited", "My key is halibut", "ok", "Go to Lisbn", "ok")
     pond.annotate("edited", "default:1", rating=1)
     pond.rewind("edited", "default:2")
+    fill_with_large_records(pond)
     chat(pond, "erased", "marlin", "ok")
     with suppress(UnsupportedError):
         pond.erase("erased")
         pond.scrub("halibut")
+
+
+def fill_with_large_records(pond):
+    """On S3 these stay in the objects that first had them, and later packs refer to those."""
+    storage = PondStorage(pond)
+    run(storage.write("memory/large", b"egret " * 12_000))
+    for number in range(13):
+        run(storage.write(f"memory/{number}", b"x"))
+    image = {"image": {"format": "png", "source": {"bytes": bytes(6000)}}}
+    tools = [returning([{"text": "otter " * 1000}])]
+    agent_on(PondSessionManager("large", pond), Call("fetch", {}), tools=tools)([{"text": "Look"}, image])
 
 
 def contents(pond):
@@ -99,6 +111,7 @@ def s3_sample(folder, home):
         os.environ["AWS_ENDPOINT_URL"] = endpoint
         bucket = BucketStore(home, versioned=False)
         fill(bucket.open()), bucket.close()
+        bucket.open().update("large", title="From another host"), bucket.close()
         bodies = {
             v["Key"]: bucket.client.get_object(Bucket=bucket.bucket, Key=v["Key"])["Body"].read()
             for v in bucket.versions()

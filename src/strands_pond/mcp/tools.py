@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from datetime import date, datetime, timedelta, timezone
+from functools import partial
 from itertools import groupby
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -119,8 +120,12 @@ class Search(Tool):
         is_recent = datetime.now(timezone.utc) - hit.created_at < _LONGEST_TURN
         if not is_recent or not (hit.role == "user" or (self.tools and self.query in hit.text)):
             return False
+        history = partial(pond.project(hit.project).history, hit.session_id)
         try:
-            turn = pond.project(hit.project).history(hit.session_id, _MOST_STEPS, after=hit.message_id)
+            # Most sessions end with an answer, which settles it without reading all that follows the hit.
+            if any(last.id != hit.message_id and last.text and not last.tool_text for last in history(1)):
+                return False
+            turn = history(_MOST_STEPS, after=hit.message_id)
         except NotFoundError:
             return False
         if any(message.role == "user" for message in turn):
