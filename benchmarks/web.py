@@ -1,4 +1,4 @@
-"""The viewer's first page of a long session; and the HTML export, beside claude-code-log."""
+"""Reading a session: the viewer's first page, `show`, and the HTML export beside claude-code-log."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ import httpx
 
 from strands_pond import Pond
 
-from .measure import at_most, faster, medians, seconds
+from .measure import at_most, faster, medians, seconds, timed
 from .transcripts import code_answers, coding_session
 
 PROJECT = "-home-dev-project"
@@ -26,6 +26,18 @@ def run(folder):
     yield from exporting(code_answers(folder / "answers" / PROJECT, 1000), "1,000 answers with code")
     for subagents in (0, 200):
         yield opening(folder / f"open-{subagents}", subagents)
+    yield showing(folder / "show")
+
+
+def showing(folder):
+    path = coding_session(folder / PROJECT, 10_000, 0)
+    with Pond(folder / "pond.db") as pond:
+        pond.import_path(path)
+    command = [*COMMAND, "--url", pond.url, "show", path.stem]
+    full, plain = timed(
+        *(partial(subprocess.run, [*command, flag], capture_output=True, check=True) for flag in ("--full", "--json"))
+    )
+    return at_most("`show --full` of 10,000 messages", full, "`--json`", plain, 2)
 
 
 def exporting(path, what):

@@ -84,12 +84,14 @@ def cases(folder, kind, fill):
     )
     yield at_most(f"That retention ({kind})", retention[0], "indexing", indexing, 2)
 
-    pond, copy = filled("large", 1, 150_000_000), Pond(folder / "copy.db")
-    yield longest_write(f"a copy of a 150 MB session ({kind})", beside(copy.url, lambda: pond.copy_to(copy))[1])
+    pond, copy = filled("large", 1, 110_000_000), Pond(folder / "copy.db")
+    yield longest_write(f"a copy of a 110 MB session ({kind})", beside(copy.url, lambda: pond.copy_to(copy))[1])
+    fill(pond, "ann", "chat-0", 40_000_000, seed=-1)
+    yield longest_write(f"a copy of 40 MB more of it ({kind})", beside(copy.url, lambda: pond.copy_to(copy))[1])
     indexing, waits = beside(pond.url, lambda: search(pond))
-    yield longest_write(f"its first search ({kind})", waits)
+    yield longest_write(f"the first search of those 150 MB ({kind})", waits)
     erasing, waits = beside(pond.url, lambda: pond.erase("chat-0"))
-    yield longest_write(f"its erasure ({kind})", waits)
+    yield longest_write(f"their erasure ({kind})", waits)
     yield at_most(f"That erasure ({kind})", erasing, "indexing", indexing, 2)
 
     def first_search(tenants):

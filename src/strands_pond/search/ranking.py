@@ -31,8 +31,8 @@ _MEANING = 0.6
 _VERBATIM = 3.0
 """More than a turn can get from those around it."""
 
-_LENDERS = 50
-"""In a large corpus, the turns around only so many matches are looked at."""
+_LENDERS, _LENDERS_AMONG_FEW = 50, 120
+"""The turns around only so many matches are looked at, in a large corpus and in a small one."""
 _VERBATIM_CHECKED = 30
 _NEAREST = 100
 _RANK_DAMPING = 60
@@ -136,7 +136,7 @@ class _Blend:
             score = per_session * sessions.get(turn.session, 0.0)
             return score + _DATE * days.get(day_of(turn.at), 0.0) if days else score
 
-        count = len(self._own) if self._matches.is_wide else max(2 * self._limit, _LENDERS)
+        count = max(2 * self._limit, _LENDERS_AMONG_FEW if self._matches.is_wide else _LENDERS)
         if with_neighbours:
             self._lend(sorted(self._own, key=lambda doc: self._own[doc] + setting(turns[doc]), reverse=True)[:count])
         for doc, turn in turns.items():
