@@ -17,7 +17,7 @@ import strands
 from strands.hooks import MessageAddedEvent
 from strands.storage import Storage
 
-from ..clients.strands.agent import INTERNAL_STATE, Times
+from ..clients.strands.agent import INTERNAL_FIELDS, INTERNAL_STATE, Times
 from ..errors import UnsupportedError
 
 _BLOCKING_CALLS = "strands._async"
@@ -43,6 +43,9 @@ def require_agent(agent: Any) -> None:
     """Check what `PondSessionManager` uses of an agent."""
     for path in ("state._get_version", "hooks._registered_callbacks"):
         _get(agent, path)
+    if isinstance(agent, strands.Agent):
+        for path in ("_interrupt_state.to_dict", "_model_state"):
+            _get(agent, path)
     if getattr(agent, "context_manager", None):
         _get(agent, "context_manager._archive_for")
     if (archive := archive_of(agent)) is not None:
@@ -191,6 +194,12 @@ def whole_request(context: Any) -> Any:
 def state_version(agent: Any) -> tuple[Any, int]:
     """Changes when the agent's state does. Reading the state to find out would copy all of it."""
     return agent.state, agent.state._get_version()
+
+
+def internals_of(agent: strands.Agent) -> dict[str, Any]:
+    """The `INTERNAL_FIELDS` of a snapshot, without the deep copies that `take_snapshot` would make at every append."""
+    values = (agent.conversation_manager.get_state(), agent._interrupt_state.to_dict(), agent._model_state)
+    return dict(zip(INTERNAL_FIELDS, values, strict=True))
 
 
 def before_context_manager(agent: Any, callback: Callable[[Any], None]) -> None:

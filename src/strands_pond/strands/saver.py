@@ -5,7 +5,6 @@ from typing import Any
 
 from strands import Agent, Snapshot
 
-from ..clients.shared.fields import Json
 from ..clients.strands import agent as layout
 from ..clients.strands import slots
 from ..clients.strands.drafts import Positions, identity_of
@@ -16,7 +15,7 @@ from ..log.limits import check_id
 from ..operations.writer import Writer
 from . import archive
 from .cursor import Cursor
-from .internals import archive_of, before_context_manager, require_agent, state_version, volatile_archive
+from .internals import archive_of, before_context_manager, internals_of, require_agent, state_version, volatile_archive
 from .invocations import attach, take_over
 from .meter import Meter
 from .pairs import mend_pairs
@@ -166,9 +165,7 @@ class AgentSaver:
             agent.messages = mend_pairs(self._window.live)
 
     def _changed_values(self, agent: Any, step: Step, with_state: bool) -> dict[str, bytes]:
-        internals: Json = (
-            agent.take_snapshot(include=list(layout.INTERNAL_FIELDS)).data if isinstance(agent, Agent) else {}
-        )
+        internals = internals_of(agent) if isinstance(agent, Agent) else {}
         counts = layout.SavedAgent(None, internals, None).counts
         bodies = {
             slots.INTERNALS: codec.encode(internals, "agent"),
