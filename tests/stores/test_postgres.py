@@ -280,6 +280,22 @@ def test_damage_is_reported_and_holds_up_no_other_session(postgres_store):
     assert [hit.session_id for hit in pond.search("heron")] == ["good"]
 
 
+@pytest.mark.parametrize("was_indexed", [False, True])
+def test_damage_that_a_search_met_is_in_every_status_until_it_is_put_right(postgres_store, was_indexed):
+    pond = postgres_store.open()
+    store_lines(pond, {"bad": ["A heron"]})
+    assert not was_indexed or pond.search("heron")
+    postgres_store.run("UPDATE entries SET body = body || 'x'")
+
+    assert pond.search("heron") == []
+    assert ["'bad'" in problem for problem in postgres_store.open().status().problems] == [True]
+    assert pond.project("other").status().problems == []
+    postgres_store.run("UPDATE entries SET body = rtrim(body, 'x')")
+    assert pond.status().problems == []
+    assert [len(pond.status(check=True).repairs) for _ in range(2)] == [1, 0]
+    assert len(pond.search("heron")) == 1
+
+
 @pytest.mark.parametrize("kind", ["postgres", "pgbouncer"])
 def test_many_hosts_create_and_migrate_it_at_once(request, monkeypatch, kind):
     store = request.getfixturevalue(f"{kind}_store")

@@ -73,6 +73,9 @@ def status(database: Database, logs: Logs, index: Index, project: str | None, ch
         int(count) for [(count,)] in counts
     )
     index.catch_up([Stage.SPOKEN], project)
+    if not check:
+        with database.reading() as connection, connection.waiting(_LONG_SECONDS):
+            status.problems = _verify(connection, f"{scope} AND id = ANY(ARRAY(SELECT log FROM pond.damaged))")[0]
     return status
 
 
@@ -112,8 +115,11 @@ def _rebuild_damaged_indexes(database: Database, projects: set[str]) -> Iterator
     for project in sorted(projects):
         scope = in_project(project)
         shelves = _SHELVES.format(scope=scope, number=project_number(project))
+        noted = f"FROM pond.damaged WHERE {_OWN.format(scope=scope)}"
         with database.reading() as connection, connection.waiting(_LONG_SECONDS):
-            if connection.ask(_IS_WHOLE.format(shelves=shelves)) == [(True,)]:
+            # What a search passed over as damaged has since been put right, and is missing from the index.
+            lacks_records = connection.ask(f"SELECT 1 {noted}")
+            if not lacks_records and connection.ask(_IS_WHOLE.format(shelves=shelves)) == [(True,)]:
                 continue
         with database.connection() as connection, connection.writing(upkeep.lock(connection, codec.digest(project))):
             segments.delete(
@@ -121,6 +127,7 @@ def _rebuild_damaged_indexes(database: Database, projects: set[str]) -> Iterator
             )
             connection.script(
                 *(f"DELETE FROM pond.{table} WHERE {shelves}" for table in ("docs", "progress")),
+                f"DELETE {noted}",
                 f"UPDATE pond.logs SET stale = {EVERY_CORPUS} WHERE {scope} AND stale <> {EVERY_CORPUS}",
             )
         yield f"The index of project {project!r} was damaged, and has been rebuilt."

@@ -71,11 +71,13 @@ _TABLES = """
 """
 
 # See `stores/indexing`. A session's `size` is its number of words, and its `version` is 0 until all of it is indexed.
+# `damaged` has the logs of which a search had to pass over something.
 _INDEX_TABLES = f"""
     CREATE TABLE pond.progress (
         log bigint, stage integer, shelf bigint NOT NULL, version bigint NOT NULL, rewrites bigint NOT NULL,
         watermark bigint NOT NULL, size bigint NOT NULL, PRIMARY KEY (log, stage));
     CREATE INDEX sessions_with_words ON pond.progress (stage, shelf) WHERE size > 0;
+    CREATE TABLE pond.damaged (log bigint PRIMARY KEY);
     CREATE TABLE pond.docs (
         doc bigint PRIMARY KEY, log bigint NOT NULL, shelf bigint NOT NULL, stream bigint, position bigint, at bigint,
         stage integer NOT NULL, length integer NOT NULL, asks integer, role text, tokens text NOT NULL);

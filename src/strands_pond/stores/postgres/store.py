@@ -31,6 +31,7 @@ _KEY_COLUMNS = "whole_project, coalesce(whole_name, name)"
 _DELETE = """
     WITH entries AS (DELETE FROM pond.entries WHERE log = ANY($1::bigint[])),
         named_values AS (DELETE FROM pond.named_values WHERE log = ANY($1::bigint[])),
+        damaged AS (DELETE FROM pond.damaged WHERE log = ANY($1::bigint[])),
         gone AS (DELETE FROM pond.logs WHERE id = ANY($1::bigint[]) RETURNING project_key, id)
     INSERT INTO pond.purges (project_key, log) SELECT * FROM gone
 """

@@ -101,7 +101,9 @@ class Batch:
         fresh = {each.log: each.token for each in found if each.log in shelves and each.log not in unfinished}
         mark = _MARK_FRESH.format(bit=1 << self._stage, logs=as_array(fresh), tokens=as_array(fresh.values()))
         # In one round trip, so that no writer can be left waiting for this host.
-        self._connection.script(*([] if self._stage.is_inherited else [mark]), "COMMIT")
+        self._connection.script(
+            *self._sessions.noting_damage(), *([] if self._stage.is_inherited else [mark]), "COMMIT"
+        )
         return set(logs) - unfinished
 
     def _shelf_of(self, log: int) -> Shelf | None:

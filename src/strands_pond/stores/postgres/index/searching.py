@@ -81,6 +81,8 @@ class Index:
         )
         for error in damaged.values():
             logger.warning("A record is left out of searches: %s", error)
+        if notes := sessions.noting_damage():
+            connection.script("COMMIT", *notes)
         return found
 
 

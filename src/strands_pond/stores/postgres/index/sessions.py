@@ -1,7 +1,7 @@
 """Records and their meanings by the ids that the index knows them by."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .... import clients
@@ -37,6 +37,7 @@ class Sessions:
         self._heads: dict[int, Row | None] = {}
         self._opened: dict[int, tuple[PostgresView, clients.Reader]] = {}
         self._records: dict[int, Row] = {}
+        self._damaged: set[int] = set()
 
     def fetch_heads(self, logs: Iterable[int]) -> None:
         if lacking := set(logs) - self._heads.keys():
@@ -54,8 +55,9 @@ class Sessions:
     def open(self, log: int) -> tuple[PostgresView, clients.Reader] | None:
         """A session whose head was fetched, unless it is gone."""
         if log not in self._opened and (row := self._heads[log]):
-            view = PostgresView(Known(log, row[1], head_from(*row[2:])), self._connection.ask)
-            self._opened[log] = (view, clients.reader(view))
+            with self._watching(log):
+                view = PostgresView(Known(log, row[1], head_from(*row[2:])), self._connection.ask)
+                self._opened[log] = (view, clients.reader(view))
         return self._opened.get(log)
 
     def record(self, row: Any) -> tuple[Head, Record, Message | None] | None:
@@ -63,14 +65,16 @@ class Sessions:
         if (opened := self.open(log)) is None:
             return None
         view, read = opened
-        record = record_from(view.head, stream, name if position is None else position, *content)
-        return view.head, record, read(record)
+        with self._watching(log):
+            record = record_from(view.head, stream, name if position is None else position, *content)
+            return view.head, record, read(record)
 
     def indexed(self, record_id: int) -> Said | None:
         """A record that was fetched, unless it is gone."""
         if record_id < 0:
             opened = self.open(-record_id)
-            return opened and docs.first_said(*opened)
+            with self._watching(-record_id):
+                return opened and docs.first_said(*opened)
         found = self.record(self._records[record_id]) if record_id in self._records else None
         return found and (found[0], found[1], found[2] or Message("system", []))
 
@@ -86,3 +90,17 @@ class Sessions:
     def head_of(self, key: Key) -> Head | None:
         rows = self._connection.ask(f"SELECT {HEAD_COLUMNS} FROM pond.logs WHERE key = $1", key.digests[1])
         return head_from(*rows[0]) if rows else None
+
+    def noting_damage(self) -> list[str]:
+        """The statement, if one is needed, that leaves the damaged sessions for `status` to report."""
+        logs = as_array(sorted(self._damaged))
+        note = f"INSERT INTO pond.damaged SELECT unnest('{logs}'::bigint[]) ON CONFLICT DO NOTHING"
+        return [note] if self._damaged else []
+
+    @contextmanager
+    def _watching(self, log: int) -> Iterator[None]:
+        try:
+            yield
+        except DamagedError:
+            self._damaged.add(log)
+            raise
