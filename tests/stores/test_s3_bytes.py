@@ -183,6 +183,18 @@ def test_deleting_a_loose_value_reads_no_other(minio_store):
     assert host.downloaded < LITTLE and len(run(storage.list())) == 29
 
 
+def test_an_erasure_finds_offloaded_results_without_downloading_bulk(minio_store):
+    pond = minio_store.open()
+    many = [result(number, {"text": noise(3000)})["content"][0] for number in range(40)]
+    append(pond, with_text(image(600_000)), {"role": "user", "content": many})
+    for name in ("offloader/call39_0", "offloader/call40_0"):
+        run(PondStorage(pond).write(name, b"swordfish"))
+    host = Host(minio_store)
+
+    host.pond.erase("chat")
+    assert run(PondStorage(pond).list()) == ["offloader/call40_0"] and host.downloaded < 2 * LITTLE
+
+
 def test_history_does_not_download_what_was_rewound(minio_store):
     pond = minio_store.open()
     agent = chat(pond, "chat", "An otter", "ok")

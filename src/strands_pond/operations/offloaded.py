@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from .. import clients
 from ..clients.base import Client
-from ..log import LOOSE, MAIN, REMOVED, Change, Key, Record, View, backwards, codec
+from ..log import LOOSE, MAIN, REMOVED, Change, Key, Record, View, backwards, codec, skimmed
 from .writer import Writer
 
 
@@ -17,7 +17,7 @@ def calls_in(view: View | None, client: Client) -> dict[str, str]:
 
 def call_ids(view: View) -> set[str]:
     """The calls that a session has made or answered."""
-    messages = (clients.read(view.head.format, record) for record in backwards(view))
+    messages = (clients.read(view.head.format, record) for record in backwards(skimmed(view)))
     return {part.call_id for message in messages if message for part in message.parts} - {""}
 
 

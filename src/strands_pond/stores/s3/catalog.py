@@ -154,14 +154,13 @@ class Catalog:
             log.refresh()
             if log.number != number:
                 return False
-        if is_conditional:
-            # With no earlier head, it would be believed at once.
-            head = head if any(version.is_current for version in earlier) else None
-            self._put(log, head, _notice_ending(is_conditional=head is not None))
-            log.outdated = earlier if head else []
+        if is_conditional and any(version.is_current for version in earlier):
+            self._put(log, head, _notice_ending(is_conditional=True))
             self._signal(log)
+            log.outdated = earlier
         else:
-            name = self._put(log, head, _notice_ending())
+            # With no earlier head, a conditional notice would be believed at once.
+            name = self._put(log, None if is_conditional else head, _notice_ending())
             _together(partial(self._signal, log), partial(_if_possible, partial(self._delete_older, earlier, name)))
         return True
 

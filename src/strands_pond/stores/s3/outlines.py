@@ -67,7 +67,9 @@ def _outline(format_name: str, record: Record) -> tuple[Need, bytes]:
 
 
 def _what_is_said(message: Message) -> object:
-    return message.role, message.text, message.created_at, message.is_said
+    # An erasure finds a session's offloaded results by its calls.
+    calls = {part.call_id for part in message.parts} - {""}
+    return message.role, message.text, message.created_at, message.is_said, calls
 
 
 def _all_but_files(message: Message) -> object:
