@@ -341,7 +341,7 @@ def test_a_role_needs_only_to_own_its_schema(postgres_server, encoding, is_refus
     postgres_server.as_admin(f"CREATE SCHEMA strands_pond AUTHORIZATION {USER}", name)
 
     if not is_refused:
-        with Pond(url.replace("postgresql:", "postgres:")) as pond:
+        with Pond(url.replace("postgresql:", "postgresql+psycopg2:")) as pond:
             chat(pond, "鷺", "鷺はどこ？", "ok")
             assert pond.sql("SELECT title FROM sessions") == [{"title": pond.search("鷺")[0].text}]
 
@@ -351,7 +351,7 @@ def test_a_schema_can_be_renamed(postgres_store):
     postgres_store.run(f"ALTER SCHEMA {postgres_store.schema} RENAME TO {postgres_store.schema}_2")
     postgres_store.schema += "_2"
 
-    with Pond(postgres_store.url + "_2") as pond:
+    with Pond(postgres_store.url.replace("postgresql:", "postgres:") + "_2") as pond:
         chat(pond, "chat", "Again", "ok")
         assert texts(pond.history("chat")) == ["Hello", "ok", "Again", "ok"]
 
@@ -361,6 +361,11 @@ def test_a_schema_can_be_renamed(postgres_store):
     [
         "postgresql://ann:sword7fish@127.0.0.1:{port}/chats",
         "postgresql://ann@127.0.0.1:{port}/chats?password=sword7fish",
+        "postgresql://ann@127.0.0.1:{port}/chats&password=sword7fish",
+        "postgresql://127.0.0.1:{port}?user=ann&password=x@127.0.0.1:{port}/sword7fish",
+        "postgresql//ann:sword7fish@127.0.0.1:{port}/chats",
+        "user=ann password=sword7fish",
+        "host=127.0.0.1 password=sword7fish://",
         "postgresql://ann@127.0.0.1:{port}/chats?pass%77ord=sword7fish&sslpassword=sword7fish",
         "postgresql://ann:sword7fish@127.0.0.1:{closed}/chats",
         "postgresql://ann:sword?7fish@127.0.0.1:{port}/chats",

@@ -16,7 +16,7 @@ URL_VARIABLE = "STRANDS_POND_URL"
 
 _KINDS = "a file path, postgresql://user@host/database, s3://bucket/prefix or http://host:port"
 # Either would make a file, with the password in its name.
-_MEANT_FOR_POSTGRES = re.compile(r"postgres(ql)?:(?!//)|(?!.*://)(\w+=\S* +)*(host|dbname|password)=\S* +\w+=")
+_MEANT_FOR_POSTGRES = re.compile(r"postgres(ql)?(:(?!//)|//)|(?=\w+=\S* +\w+=)(.* )?(host|dbname|password)=")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def open_store(url: str, options: Options) -> Store:
             from .sqlite.store import SqliteStore
 
             return SqliteStore(Path(url), fsync=options.fsync, create=options.create)
-        case ("postgresql" | "postgres" | "postgresql+psycopg", _, _):
+        # SQLAlchemy's URLs also name a driver, as in `postgresql+psycopg2://`.
+        case (scheme, _, _) if scheme.partition("+")[0] in ("postgresql", "postgres"):
             try:
                 from .postgres.store import PostgresStore
             except ImportError as error:

@@ -38,7 +38,9 @@ class Address:
 
         settings = _settings(joined(parts["password"] or "", [pair for name, pair in pairs if name != "schema"]))
         # A password with a bare `@` or `/` is cut in two, and its halves would be shown as the host and the port.
-        if settings is None or "@" in parts["place"] or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
+        # One that is named anywhere but in the query would be shown as the user, the host or the database.
+        is_misplaced = "@" in parts["place"] or "password=" in url[: parts.end("place")]
+        if settings is None or is_misplaced or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
             raise InvalidInputError(
                 "The PostgreSQL URL is not valid. Its form is postgresql://user:password@host:port/database, "
                 "with any @, /, % or space in the password percent-encoded, and only libpq's parameters or schema."
