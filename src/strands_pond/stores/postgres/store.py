@@ -131,6 +131,9 @@ class PostgresStore(Erasing):
     def recover(self, project: str | None) -> None:
         self._index.purge(project)
 
+    def purge_superseded(self, project: str | None) -> None:
+        self._index.purge_superseded(project)
+
     def search(self, search: Search) -> list[Found]:
         return self._index.search(search)
 

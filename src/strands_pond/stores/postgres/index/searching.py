@@ -52,6 +52,10 @@ class Index:
             orders: Any = connection.ask(upkeep.ordered_purges(project))
             upkeep.purge(connection, orders)
 
+    def purge_superseded(self, project: str | None) -> None:
+        self._database.ask(upkeep.order_purges_of_superseded(project))
+        self.purge(project)
+
     def _named_logs(self, search: Search) -> list[int]:
         if search.session_id is None:
             return []

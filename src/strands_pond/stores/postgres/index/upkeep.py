@@ -39,6 +39,16 @@ def ordered_purges(project: str | None) -> str:
     return f"SELECT project_key, id FROM pond.purges WHERE {in_project(project)}"
 
 
+def order_purges_of_superseded(project: str | None) -> str:
+    """A value, a title or an entry that was simply overwritten stays in the index until the next search."""
+    return f"""
+        INSERT INTO pond.purges (project_key, log) SELECT project_key, id FROM pond.logs
+        WHERE {in_project(project)} AND EXISTS (
+            SELECT FROM pond.progress AS done
+            WHERE log = id AND size > 0 AND (done.version, done.rewrites) <> (logs.version, logs.rewrites))
+    """
+
+
 def catch_up(connection: Connection, stage: Stage, stale: Iterable[tuple[UUID, int]]) -> None:
     """Index all that these logs had when this was called."""
     for project_key, logs in _by_project(stale).items():
