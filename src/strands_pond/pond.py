@@ -20,6 +20,7 @@ from .model import Hit, Message, Project, Role, Session
 from .operations import browsing, copying, describing, erasing, reading, recovering, resuming, rewinding, usage
 from .operations.listing import Before, list_sessions
 from .operations.redacting import calls as redacting
+from .operations.redacting import leftovers
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
 from .operations.waiting import with_interrupts
@@ -347,7 +348,10 @@ class Pond:
         """
         with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run):
             key = None if session_id is None else self._scope.key(session_id)
-            return redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
+            report = redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
+            if not dry_run:
+                leftovers.purge(self._scope, secret, key, replacement)
+            return report
 
     @contextmanager
     def _redacting(self, replacement: str, dry_run: bool) -> Iterator[None]:

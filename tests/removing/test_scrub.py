@@ -13,9 +13,11 @@ from strands.storage import LocalFileStorage
 
 from strands_pond import InvalidInputError, PondSessionManager, PondStorage
 from strands_pond.cli import main
+from strands_pond.search.words import token
 from strands_pond.testing import REDACTED, Call
 
 from ..support.agents import agent_on, chat, returning, texts
+from ..support.stores import bytes_under
 from .support import MANAGERS, SECRET, convert, everything_in, fetch, snapshot_manager
 
 RAW = SECRET.encode()
@@ -49,6 +51,27 @@ def test_it_goes_from_everywhere_and_the_rest_stays(own_store, manager):
     agent("Carry on")
     assert RAW not in own_store.raw()
     assert agent_on(manager("chat", pond)).state.get("more") == 1
+
+
+@pytest.mark.parametrize("session_id", [None, "chat"])
+def test_it_goes_even_if_it_was_overwritten_before(own_store, session_id):
+    pond = own_store.open()
+    storage, agent = PondStorage(pond), agent_on(PondSessionManager("chat", pond), state={"key": "swordfish"})
+    agent("Hello")
+    pond.update("chat", title="swordfish")
+    run(storage.write("memory/key", b"other" if session_id else b"swordfish"))
+    pond.search("anything"), pond.sql("SELECT 1"), run(storage.search("anything"))
+    agent.state.set("key", "changed")
+    agent("Again")
+    pond.update("chat", title="Changed")
+    run(storage.write("memory/key", b"changed"))
+    before = pond.session("chat")
+
+    assert pond.scrub("swordfish", session_id=session_id).places == []
+
+    stored = own_store.raw() + bytes_under(own_store.folder)
+    assert b"swordfish" not in stored and token("swordfish").encode() not in stored
+    assert pond.session("chat") == before and agent("Still here").stop_reason == "end_turn"
 
 
 @pytest.mark.parametrize("mark", ["...\n\n... [truncated: 9 chars removed] ...\n\n...", "…90 tokens truncated…"])

@@ -29,8 +29,8 @@ class Store:
 
     def open(self, **options):
         """A new handle that shares nothing with the others, as another host's would."""
-        # No test cuts the power, so none need wait for the disk.
-        defaults = {"cache_dir": self.folder / f"cache-{len(self._opened)}", "fsync": False}
+        # No test cuts the power, so none need wait for the disk. Some do crash PostgreSQL's server.
+        defaults = {"cache_dir": self.folder / f"cache-{len(self._opened)}", "fsync": self.kind == "postgres"}
         self._opened.append(Pond(self.url, **defaults | options))
         return self._opened[-1]
 

@@ -149,6 +149,13 @@ class Store(ABC):
     def recover(self, project: str | None) -> None:  # noqa: B027 - a store whose every write is one step has none
         """Finish whatever a killed process left half done."""
 
+    def still_holding(self, project: str | None, only: Key | None, is_in: Callable[[str], bool]) -> list[Key]:
+        """The sessions that keep such text among bytes that were superseded, and will until a write orders a purge."""
+        return []
+
+    def purge_superseded(self, project: str | None) -> None:  # noqa: B027 - a store that cannot erase cannot do this
+        """Take what was superseded out of the index, and out of whatever else all sessions share."""
+
     @abstractmethod
     def search(self, search: Search) -> list[Found]:
         """The best matches, best first."""

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -30,7 +30,7 @@ from .catch_up import CatchUp
 from .expiry import Expiry
 from .layout import Need
 from .logs import S3Log, StoredLog, stored_logs, stored_projects
-from .names import project_folder
+from .names import log_folder, project_folder
 from .ranges import Recent
 
 logger = logging.getLogger(__name__)
@@ -140,6 +140,30 @@ class S3Store(RemoteStore[S3Log], Erasing):
 
     def recover(self, project: str | None) -> None:
         in_parallel(self._recover_project, stored_projects(self._bucket, _digest(project)))
+
+    def still_holding(self, project: str | None, only: Key | None, is_in: Callable[[str], bool]) -> list[Key]:
+        def key_if_held(digests: Digests) -> Key | None:
+            for stored in self._bucket.objects(log_folder(digests)):
+                data = stored.size and self._bucket.get(stored.name)
+                if data and is_in(data.decode(errors="surrogateescape")):
+                    # Whoever scrubs has been told of any damage.
+                    with self._locked(digests) as log, suppress(DamagedError):
+                        log.refresh()
+                        return log.current.key if log.current else None
+            return None
+
+        if only:
+            return list(filter(None, [key_if_held(only.digests)]))
+        projects = in_parallel(partial(stored_logs, self._bucket), stored_projects(self._bucket, _digest(project)))
+        # One commit has superseded nothing.
+        logs = [digests for found in projects for digests, log in found.items() if log.number > 1]
+        return list(filter(None, in_parallel(key_if_held, logs)))
+
+    def purge_superseded(self, project: str | None) -> None:
+        if cached := [digest for digest in self._cache.checked() if _digest(project) in (None, digest)]:
+            for digest in cached:
+                self._catch_up.ask(digest, lambda _: None, Need.SAID, exact=True)
+            self._cache.store.purge_superseded(project)
 
     def search(self, search: Search) -> list[Found]:
         needs = Need.SAID | (Need.TOOLS if search.tools else 0) | (Need.VALUES if search.values else 0)

@@ -188,6 +188,15 @@ class SqliteStore(Erasing):
 
         return indexing_meanwhile(self.database.path, project)
 
+    def purge_superseded(self, project: str | None) -> None:
+        scope, params = _scope(project)
+        with self.database.reading() as connection:
+            logs = [log for (log,) in connection.execute(f"SELECT id FROM logs WHERE {scope}", params)]
+        self._index.upkeep.forget(logs)
+        with self.database.writing() as connection:
+            self._purger.order(connection, None)
+        self._purger.finish()
+
     def search(self, search: Search) -> list[Found]:
         return self._index.upkeep.healing(lambda: self._index.search(search))
 
