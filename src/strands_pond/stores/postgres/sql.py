@@ -30,7 +30,7 @@ _HARMLESS = r"""^(
     concat(_ws)?|format|length|quote_(literal|nullable)|convert(_from|_to)?|regexp_.*|
     to_(char|date|number|timestamp)|date(_part|_trunc|_add|_subtract)?|extract|age|overlaps|timezone|generate_series|
     time(stamp)?(tz)?|make_timestamptz|now|timeofday|(clock|statement|transaction)_timestamp|numeric|text|name|money|
-    xml|random(_normal)?|gen_random_uuid|enum_.*|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
+    xml|in_range|random(_normal)?|gen_random_uuid|enum_.*|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
     pg_(typeof|size_pretty|column_size|sleep)|version|system|bernoulli
 )$"""
 _FORBIDDEN = """
