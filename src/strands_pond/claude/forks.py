@@ -4,7 +4,7 @@ from ..clients.claude import erased, forks
 from ..clients.claude.entries import SOURCE
 from ..clients.shared.lines import Line
 from ..clients.shared.projects import is_folder_key
-from ..log import Head, Info, Key
+from ..log import Head, Info, Key, codec
 from ..operations import families
 from ..operations.importing.known import Known
 from ..operations.scope import Scope
@@ -20,13 +20,16 @@ def is_copy(key: Key, lines: list[Line]) -> bool:
 class Forks:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._orphans: set[Key] = set()
-        """Forks whose copy was left out. Their later entries may still repeat some of it."""
+        self._orphans: dict[Key, set[str]] = {}
+        """Forks whose copy was left out, with digests of the titles that went too. Later entries may repeat those."""
 
     def without_erased(self, key: Key, lines: list[Line], has_copy: bool) -> list[Line]:
         """A tee's primary may still have a session that was erased from the pond, and so may fork it."""
+        if not has_copy and key in self._orphans:
+            own = (line for line in lines if self._orphans[key].isdisjoint(_titles([line])))
+            return list(filter(None, map(erased.without_echo, own)))
         if not has_copy:
-            return list(filter(None, map(erased.without_echo, lines))) if key in self._orphans else lines
+            return lines
         family = forks.with_family(Info(SOURCE, 0), key.session_id, [line.entry for line in lines])
         relatives = Known(self._scope.narrowed(key.project), list_by_source=True).erased_relatives(key, family)
         if relatives is None:
@@ -35,7 +38,7 @@ class Forks:
             stored = erased.stored_uuids(view)
         kept = list(erased.without_copy(lambda: lines, key.session_id, relatives, stored))
         if len(kept) < len(lines):
-            self._orphans.add(key)
+            self._orphans.setdefault(key, set()).update(_titles(lines) - _titles(kept))
         return kept
 
     def compare(self, fork: Head) -> None:
@@ -46,3 +49,7 @@ class Forks:
             found = self._scope.store.heads(Listing(source=SOURCE, id_prefix=fork.info.origin))
             heads.update((head.key, head) for head in found if is_folder_key(head.key.project))
         families.compare(self._scope.writer, (heads | {fork.key: fork}).values())
+
+
+def _titles(lines: list[Line]) -> set[str]:
+    return {codec.digest(title) for line in lines if (title := erased.title_in(line.entry))}

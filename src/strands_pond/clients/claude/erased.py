@@ -48,7 +48,7 @@ def without_copy(
     def is_inherited(entry: Json) -> bool:
         """A copy of the whole file, as a branch is, also has the other session's bookkeeping."""
         is_foreign = text(entry, "sessionId") not in ("", session_id) and not forks.is_linked(entry)
-        return is_foreign or _title(entry) in titles
+        return is_foreign or title_in(entry) in titles
 
     for number, line in enumerate(read()):
         if not left_out:
@@ -86,11 +86,11 @@ def _outline(entry: Json, session_id: str, opening: str) -> _Outline:
         is_opening_prompt=is_linked and entry["uuid"] == opening,
         is_plain_text=is_linked and entry.get("type") == "user" and bool(text(obj(entry, "message"), "content")),
         is_version_1=text(entry, "version").startswith("1."),
-        title=_title(entry),
+        title=title_in(entry),
     )
 
 
-def _title(entry: Json) -> str:
+def title_in(entry: Json) -> str:
     return "" if "parentUuid" in entry else next(filter(None, (text(entry, field) for field in _TITLES)), "")
 
 
