@@ -25,6 +25,10 @@ ROW_COST = 1000
 _recent_info = lru_cache(64)(Info.decode)
 
 
+def in_project(project: str | None) -> tuple[str, tuple[bytes, ...]]:
+    return ("true", ()) if project is None else ("logs.project = ?", (to_bytes(project),))
+
+
 def slot_column(slot: int | str) -> int | bytes:
     return slot if isinstance(slot, int) else to_bytes(slot)
 

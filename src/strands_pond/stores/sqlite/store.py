@@ -13,18 +13,17 @@ from ...log import Change, Head, Key, Plan, Tombstone, View, codec
 from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
-from ..columns import AFTER_ANY_TEXT, head_from, listed, record_from
-from . import changes, drafts, space, writing
+from ..columns import AFTER_ANY_TEXT, head_from, listed
+from . import changes, drafts, space, verifying, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
 from .rows import (
     HEAD_COLUMNS,
-    RECORD_COLUMNS,
     LockedView,
     ReadTooMuchError,
-    Sessions,
     SqliteView,
+    in_project,
 )
 from .schema import TICK_BITS
 
@@ -124,7 +123,7 @@ class SqliteStore(Erasing):
             return [Key(to_text(project), session_id) for (project,) in rows]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
-        scope, params = _scope(project)
+        scope, params = in_project(project)
         with self.database.reading() as connection:
             rows = connection.execute(f"SELECT project, name, epoch, version FROM logs WHERE {scope}", params)
             return {Key(to_text(owner), to_text(name)): (epoch, version) for owner, name, epoch, version in rows}
@@ -189,7 +188,7 @@ class SqliteStore(Erasing):
         return indexing_meanwhile(self.database.path, project)
 
     def purge_superseded(self, project: str | None) -> None:
-        scope, params = _scope(project)
+        scope, params = in_project(project)
         with self.database.reading() as connection:
             logs = [log for (log,) in connection.execute(f"SELECT id FROM logs WHERE {scope}", params)]
         self._index.upkeep.forget(logs)
@@ -206,9 +205,9 @@ class SqliteStore(Erasing):
     def status(self, project: str | None, check: bool) -> Status:
         status = Status(self.url, 0, 0, None, 0, 0)
         if check:
-            status.problems = self._verify(project)
+            status.problems = verifying.problems_in(self.database, project)
             status.repairs = [] if status.problems else self._index.upkeep.repair(project)
-        scope, params = _scope(project)
+        scope, params = in_project(project)
         index_size = self._index.upkeep.size()
         with self.database.reading() as connection:
             status.sessions = connection.execute(f"SELECT count(*) FROM logs WHERE +name > x'' AND {scope}", params).get
@@ -301,26 +300,6 @@ class SqliteStore(Erasing):
         connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
         self._purger.order(connection, view.log, claimed)
 
-    def _verify(self, project: str | None) -> list[str]:
-        problems = []
-        try:
-            with self.database.reading() as connection:
-                for table in ("logs", "records", "tombstones"):
-                    rows = connection.execute(f"PRAGMA integrity_check({table})")
-                    problems += [f"{table}: {finding}" for (finding,) in rows if finding != "ok"]
-                sessions = Sessions(connection)
-                scope, params = _scope(project)
-                for log, *columns in connection.execute(
-                    f"SELECT log, {RECORD_COLUMNS} FROM logs JOIN records ON log = logs.id WHERE {scope}", params
-                ):
-                    try:
-                        record_from(sessions.open(log)[0], *columns)
-                    except DamagedError as error:
-                        problems.append(str(error))
-        except DamagedError as error:
-            problems.append(f"The file is damaged ({error.__cause__}). Restore it from a copy.")
-        return list(dict.fromkeys(problems))
-
 
 def _with_creation_ready(plan: Plan) -> Plan:
     try:
@@ -335,7 +314,3 @@ def _or_erased(write: Callable[..., _Result], *arguments: Any) -> _Result | Eras
         return write(*arguments)
     except ErasedError as error:
         return error
-
-
-def _scope(project: str | None) -> tuple[str, tuple[bytes, ...]]:
-    return ("true", ()) if project is None else ("logs.project = ?", (to_bytes(project),))
