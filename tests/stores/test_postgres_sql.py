@@ -68,6 +68,8 @@ def test_parameters_stay_values(whole):
     assert counts == [[{"n": 2}], [{"n": 0}]]
     for query, params in [
         ("?", []),
+        ("$1", []),
+        (":a, $1", {"a": 1}),
         ("?, ?", [1]),
         ("?", [1, 2]),
         (":a", {"b": 1}),

@@ -123,6 +123,8 @@ def _numbered(tokens: list[tuple[str, str]], params: Params) -> tuple[str, list[
             if not 0 < number <= len(params):
                 raise results.failed(f"it has more parameters than the {len(params)} given")
             value, used = params[number - 1], max(used, number)
+        elif kind == "mark" and text != "?":
+            raise results.failed(f"it has no value for {text}")
         else:
             pieces.append(text.replace("??", "?") if kind == "escaped" else text)
             continue
