@@ -13,6 +13,7 @@ PondError
 └── DamagedError          stored data is not what was written
 """
 
+import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 
@@ -23,6 +24,11 @@ in_command = ContextVar("in_command", default=False)
 def worded(for_python: str, for_command: str) -> str:
     """The part of a message that names an argument, in the terms of its reader."""
     return for_command if in_command.get() else for_python
+
+
+def without_passwords(message: str) -> str:
+    """For a message that quotes an argument, which may be a database's URL that was given in the wrong place."""
+    return re.sub(r"(?<=password=)[^&\s'\")]+|(?<=://)([^:/@\s]*):\S*(?=@)", r"\1", message)
 
 
 class PondError(Exception):

@@ -190,6 +190,13 @@ def test_a_terminal_with_few_characters_loses_none(pond, arguments):
     assert r"newt é \u9dfa" in shown and ("-> fetch" in shown) == ("show" in arguments)
 
 
+@pytest.mark.parametrize("url", ["postgresql://ann:s3cr:et@db/chats", "postgresql://db/chats?password=s3cr:et"])
+@pytest.mark.parametrize("command", [[], ["import"], ["sessions"], ["show"]])
+def test_a_url_in_the_wrong_place_does_not_show_its_password(cli, command, url):
+    result = cli(*command, url)
+    assert result.exit_code and "db/chats" in result.stderr and "s3cr" not in result.output
+
+
 def test_erase_asks_first_and_wants_the_whole_id(cli, pond):
     assert cli("erase", "abc", "--yes").exit_code == cli("erase", "abc-1", input="n\n").exit_code == 1
     assert cli("erase", "abc-1").exit_code == cli("erase", "--all", "--yes").exit_code == 1

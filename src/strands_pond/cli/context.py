@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from .. import clients
 from ..clients.shared.projects import project_key
-from ..errors import AmbiguousError, NotFoundError, PondError, in_command
+from ..errors import AmbiguousError, NotFoundError, PondError, in_command, without_passwords
 from ..pond import Pond
 from .output import escape_what_stdout_lacks, one_line
 
@@ -85,9 +85,9 @@ def _errors_on_one_line() -> Iterator[None]:
     try:
         yield
     except PondError as error:
-        raise click.ClickException(one_line(str(error))) from error
+        raise click.ClickException(one_line(without_passwords(str(error)))) from error
     except click.UsageError as error:
-        message = one_line(error.format_message())
+        message = one_line(without_passwords(error.format_message()))
         command = error.ctx.command_path if error.ctx else "strands-pond"
         stop = "" if message.endswith((".", "?", ")")) else "."
         raise click.UsageError(f"{message}{stop} See `{command} --help`.") from error

@@ -11,7 +11,7 @@ from ... import clients
 from ...clients.shared import lines
 from ...clients.shared.stamps import Stamp, file_stamp
 from ...clients.shared.transcripts import LineFile
-from ...errors import InvalidInputError, NotFoundError
+from ...errors import InvalidInputError, NotFoundError, without_passwords
 from ...stores import Options
 from ..reports import ImportReport, Progress
 from ..scope import Scope
@@ -30,7 +30,7 @@ def import_path(
     elif path and os.path.exists(walk.given):
         steps = walk.through_files()
     else:
-        raise NotFoundError(f"There is no file or folder {os.fspath(path)!r}.")
+        raise NotFoundError(without_passwords(f"There is no file or folder {os.fspath(path)!r}."))
     with scope.store.indexing_meanwhile(scope.project) as walk.expect:
         for done, total in steps:
             if progress:
