@@ -60,6 +60,14 @@ class Session:
         )
         yield self.message("user", [response(call["id"], output)])
 
+    def large_output(self, output):
+        """A command whose output is saved apart. Returns the file."""
+        name = f"tool-outputs/session-{self.header['sessionId']}/run_shell_command_call-{len(self.lines)}.txt"
+        (path := self.path.parent.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(output)
+        list(self.command({}, f"Output too large. For full output see: /home/dev/.gemini/tmp/p/{name}\n{output[:5]}"))
+        return path
+
     def compact(self, summary, kept):
         """`kept` is how many of the last messages it writes again."""
         old = list(self.live.values())

@@ -325,3 +325,16 @@ def test_on_a_server(server_store):
     assert len(server_store.open().history(REAL_ID)) == 5
     assert len(pond.search("notes")) == 1
     assert entries_in(pond.resume(REAL_ID, "gemini").paths[0])[: len(entries_in(REAL))] == entries_in(REAL)
+
+
+@pytest.mark.parametrize("state", ["gone", "link"])
+def test_large_output_is_read_only_from_its_own_file(pond, chats, tmp_path, state):
+    session = Session(chats)
+    other, own = session.large_output("about a heron"), session.large_output("about a kingfisher")
+    list(session.command({}, f"For full output see: {other}"))
+    own.rename(tmp_path / "elsewhere")
+    if state == "link":
+        own.symlink_to(tmp_path / "elsewhere")
+
+    assert not pond.import_path(chats).problems
+    assert len(pond.search("heron", tools=True)) == 1 and not pond.search("kingfisher", tools=True)

@@ -66,17 +66,72 @@ def test_it_stays_out_of_a_reply_that_is_still_growing(pond, chats, is_stored):
     assert not is_stored("kingfisher") and carried(pond, FIRST)[-2:] == ["Running", "done"]
 
 
-def test_it_stays_out_of_a_result_that_is_later_cut_short(pond, chats, is_stored):
+@pytest.mark.parametrize("how", ["scrub", "redact"])
+@pytest.mark.parametrize("where", ["session", "fork"])
+def test_it_stays_out_of_a_result_that_is_later_cut_short(pond, chats, is_stored, how, where):
     session = Session(chats)
-    *_, answer = session.command({}, "kingfisher and much more")
+    session.turn("Count", "Three")
+    answers = [list(session.command({}, f"{bird} and much more"))[-1] for bird in ("kingfisher", "heron")]
     pond.import_path(chats)
-    pond.scrub("kingfisher")
-    preview = response(answer["content"][0]["functionResponse"]["id"], "<tool_output_masked>\nkingfisher and")
-    session.add({"$patch": {"updates": [{"id": answer["id"], "content": [preview]}]}})
-    session.turn("Geese?", "None")
+    pond.scrub("kingfisher") if how == "scrub" else pond.redact(FIRST, pond.history(FIRST)[2])
+    for answer, bird in zip(answers, ("kingfisher", "heron"), strict=True):
+        preview = response(answer["content"][0]["functionResponse"]["id"], f"<tool_output_masked>\n{bird} and")
+        session.live[answer["id"]] = {**answer, "content": [preview]}
+        for message in (message for message in session.live.values() if f"{bird} and much" in str(message)):
+            session.live[message["id"]] = {**message, "toolCalls": [{**message["toolCalls"][0], "result": [preview]}]}
+    session.load()
+    last = session.fork() if where == "fork" else session
+    last.turn("Geese?", "None")
     pond.import_path(chats)
 
-    assert not is_stored("kingfisher") and spoken(pond, FIRST)[-2:] == ["Geese?", "None"]
+    assert pond.import_path(last.path).records == 0 and not is_stored("kingfisher")
+    assert carried(pond, last.header["sessionId"])[-3:] == ["<tool_output_masked>\nheron and", "Geese?", "None"]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_short_text_stays_in_the_other_messages_that_have_it(pond, chats, when):
+    def repeat():
+        session.load()
+        session.compact("Counted", kept=7)
+        session.load()
+        session.fork().load()
+        pond.import_path(chats)
+
+    session = Session(chats)
+    session.turn("Count", "Three")
+    session.turn("ok", "ok")
+    list(session.command({}, "ok"))
+    session.turn("ok", "The first of the tests:\nok")
+    pond.import_path(chats)
+    if when == "after":
+        repeat()
+    pond.redact(FIRST, pond.history(FIRST)[3])
+    if when == "before":
+        repeat()
+
+    for session_id in (FIRST, SECOND):
+        said = [text.strip() for text in carried(pond, session_id)[-6:]]
+        assert said == ["ok", "[redacted]", "Running", "ok", "ok", "The first of the tests:\nok"]
+
+
+@pytest.mark.parametrize("how", ["scrub", "redact", "erase"])
+def test_it_goes_from_large_output(pond, chats, is_stored, how):
+    session = Session(chats)
+    session.turn("Count", "Three")
+    session.large_output("first\na kingfisher\nlast")
+    pond.import_path(chats)
+    pond.resume(FIRST, "gemini", project="other")
+    assert pond.search("kingfisher", tools=True)
+    if how == "erase":
+        pond.erase(FIRST)
+    else:
+        pond.scrub("kingfisher") if how == "scrub" else pond.redact(FIRST, pond.history(FIRST)[-1])
+    session.fork().turn("Herons?", "One")
+    for path in chats.iterdir():
+        pond.import_path(path)
+
+    assert not is_stored("kingfisher") and not pond.search("kingfisher", tools=True)
+    assert how != "scrub" or pond.history(SECOND)[2].tool_text.endswith("first\na [redacted]\nlast")
 
 
 def test_a_scrub_leaves_what_gemini_cli_needs(pond, chats):

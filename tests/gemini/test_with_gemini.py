@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from examples.model_server import Call
 from strands_pond import InvalidInputError
 from strands_pond.log import clock
 
 from ..importing.samples import contents
-from ..resuming.sources import spoken, store_messages, turn
+from ..resuming.sources import carried, spoken, store_messages, turn
 from ..support.clients import Gemini
 from .samples import FIRST, SECOND, Session, hash_of
 
@@ -88,3 +89,14 @@ def test_a_session_that_it_would_delete_is_not_written(pond, chats, home):
     with pytest.raises(InvalidInputError, match="would delete"):
         pond.resume(FIRST, "gemini")
     assert not (home / ".gemini").exists()
+
+
+def test_large_output_is_whole_in_the_history_and_short_for_another_client(pond, gemini, model):
+    call = Call("run_shell_command", {"command": "seq 9000; echo king''fisher; seq 19000"})
+    model.reply = lambda conversation: "Done" if conversation[-1].kind == "result" else [call]
+    gemini.ask("Count", "--yolo", "--session-id", FIRST)
+
+    assert not pond.import_path(gemini.sessions).problems
+    assert [hit.session_id for hit in pond.search("kingfisher", tools=True)] == [FIRST]
+    assert "9000\nkingfisher\n1\n" in pond.history(FIRST)[1].tool_text
+    assert "kingfisher" not in str(carried(pond, FIRST))

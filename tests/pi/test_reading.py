@@ -212,3 +212,17 @@ def test_a_scrub_leaves_what_pi_needs(pond):
 
     assert messages[0]["content"][0]["text"] == "I will [redacted] it."
     assert (messages[0]["provider"], messages[0]["content"][1]["name"]) == ("mock", messages[1]["toolName"])
+
+
+def test_redacting_a_short_text_leaves_it_in_other_entries(pond, folder):
+    session = Session(folder)
+    session.turn("ok", "Three")
+    session.message("bashExecution", command="make test", output="ok")
+    pond.import_path(folder)
+    pond.redact(FIRST, pond.history(FIRST)[0])
+    session.message("custom", content="ok")
+    session.fork(SECOND)
+    pond.import_path(folder)
+
+    for session_id in (FIRST, SECOND):
+        assert carried(pond, session_id) == ["[redacted]", "Three", "$ make test\nok", "ok"]

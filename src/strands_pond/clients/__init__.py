@@ -70,7 +70,7 @@ def read(format_name: str, record: Record) -> Message | None:
 def rewrite(format_name: str, record: Record, editor: Editor) -> tuple[bytes, Rewriter]:
     """The record's body as the editor leaves it, and an account of what was done."""
     client = of(format_name)
-    rewriter = Rewriter(editor, client.free_fields, client.mend, client.id_fields)
+    rewriter = Rewriter(editor, client.free_fields, client.mend, client.id_fields, client.owner_of)
     if annotations.are_in(record):
         new = rewriter.visit(codec.decode(record.body), is_free=True)
         return codec.encode(new) if rewriter.edits else record.body, rewriter

@@ -112,6 +112,17 @@ class Client:
         """
         return new
 
+    def owner_of(self, holder: Json) -> str:
+        """The id of the message that this object in a record is, or repeats. Empty if it is none, or does not say.
+
+        Text too short to be known by itself, such as "ok", is then taken only from the message that was redacted.
+        """
+        return ""
+
+    def copies_of_redacted(self, view: View, new: Sequence[Record]) -> Iterable[str]:
+        """The new ids under which these records repeat a redacted message. Only for a client that has `owner_of`."""
+        return ()
+
     def attached(self, view: View, entry: Record) -> list[Record]:
         """Other records that hold this entry's content. One that is given an empty body is removed when that goes."""
         return []

@@ -1,14 +1,15 @@
 """Gemini CLI. A session is a header and then one change a line, which have to be replayed in order."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
 
 from ...log import Info, Record, View
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import Json, object_in
+from ..shared.fields import Json, text
 from ..shared.rewriting import Rewriter
-from . import forks, lines, messages, redaction, stored
+from . import forks, lines, messages, outputs, redaction, stored
 from .context import context
 from .resumer import GeminiResumer
 
@@ -27,7 +28,10 @@ class Gemini(Client):
         return GeminiImporter
 
     def read(self, record: Record) -> Message | None:
-        return messages.read(object_in(record)) if isinstance(record.slot, int) else None
+        return messages.read_record(record)
+
+    def reader(self, view: View) -> Callable[[Record], Message | None]:
+        return partial(outputs.read_in_session, view)
 
     def context(self, view: View, before: Record | None, agent_id: str | None) -> list[Message]:
         return context(stored.Stored.of(view, before))
@@ -41,17 +45,26 @@ class Gemini(Client):
     def copies(self, view: View, held: Container[str]) -> list[Record]:
         return forks.copies(stored.Stored.of(view), held)
 
+    def exported_values(self, view: View) -> Iterable[tuple[str, bytes]]:
+        return outputs.files(view)
+
     def rewrite(self, record: Record, rewriter: Rewriter) -> bytes:
-        return redaction.rewritten(record.body, rewriter)
+        return redaction.rewritten(record, rewriter)
 
     def mend(self, old: Json, new: Json, replacement: str) -> Json:
         return redaction.mend(old, new, replacement)
 
+    def owner_of(self, holder: Json) -> str:
+        return text(holder, "id") if "content" in holder or "toolCalls" in holder else ""
+
+    def copies_of_redacted(self, view: View, new: Sequence[Record]) -> Iterable[str]:
+        return redaction.copies_of_redacted(view, new)
+
     def attached(self, view: View, entry: Record) -> list[Record]:
-        return redaction.repeats_of(stored.Stored.of(view), entry)
+        return redaction.repeats_of(stored.Stored.of(view), entry) + outputs.named_in(view, [entry])
 
     def quoting(self, view: View, entry: Record) -> list[Record]:
         return redaction.changes_to(stored.Stored.of(view), entry)
 
-    def is_outdated(self, view: View, record: Record) -> bool:
-        return redaction.shortens_redacted_output(view, record)
+    def completed_by(self, view: View, values: list[Record]) -> list[Record]:
+        return outputs.results_in(view, values)

@@ -1,10 +1,12 @@
 """Completing a write of new lines: their records and marks, and what they say of the session."""
 
+from collections.abc import Callable, Iterable
 from itertools import islice
 
-from ...log import MAIN, REPEAT, Change, Info, View, stream_backwards
+from ...log import MAIN, REPEAT, Change, Info, Record, View, stream_backwards
+from ...model import Message
 from ..importer import ReadChange
-from ..shared.fields import Json, object_in, text
+from ..shared.fields import Json, text
 from . import forks
 from .documents import Document
 from .lines import id_of, is_header, reshapes_history, settings_in
@@ -17,9 +19,15 @@ _PREVIEW = "firstUserMessage"
 
 
 class Finisher:
-    """For one file. `found` is what its place and opening say of the session."""
+    """For one file. `found` is what its place and opening say of the session.
 
-    def __init__(self, found: Info, document: Document | None) -> None:
+    `saved_for` gives the large outputs that go with a message.
+    """
+
+    def __init__(
+        self, found: Info, document: Document | None, saved_for: Callable[[Message], Iterable[Record]]
+    ) -> None:
+        self._saved_for = saved_for
         self._found = found
         self._document = document
         self._whole: Growing | None = None
@@ -44,9 +52,14 @@ class Finisher:
         titles = [title for line in lines if (title := text(settings_in(line), "summary").strip())]
         if titles and not (is_outdated and info.generated_title):
             info = info.but(generated_title=titles[-1])
-        records = session.take_records()
-        new = (object_in(record) for record in records if record.position >= start and not record.marks & REPEAT)
-        return ReadChange(records, info, change.at, messages=list(filter(None, map(read, new))))
+        written = session.take_written()
+        shown = ((record, read(line)) for record, line in written if not record.marks & REPEAT)
+        messages = {record.position: message for record, message in shown if message}
+        outputs = {output.slot: output for message in messages.values() for output in self._saved_for(message)}
+        records = [record for record, _ in written]
+        records += [output for name, output in outputs.items() if not (view and view.get(MAIN, name))]
+        new = [message for position, message in messages.items() if position >= start]
+        return ReadChange(records, info, change.at, messages=new)
 
     def _session(self, view: View | None, lines: list[Json], end: int) -> Growing:
         """As much of it as these lines may refer to. For an ordinary turn, that is the last few lines."""

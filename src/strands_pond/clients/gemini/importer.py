@@ -2,7 +2,7 @@
 
 import os
 import re
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from ..shared.lines import read_lines
 from ..shared.projects import project_key
 from ..shared.stamps import file_stamp, micros
 from ..shared.transcripts import BATCH_BYTES, LineFile, import_lines
-from . import forks, layout
+from . import forks, layout, outputs
 from .documents import Document
 from .finishing import Finisher
 from .lines import SOURCE, is_header, is_made_up
@@ -108,7 +108,8 @@ class GeminiImporter(Importer):
                 file.reopen()
             file.lines = iter(forks.without_erased(list(file.lines), info.created_at, relatives.still_held))
         self._headers.note_queued(key)
-        import_lines(self.job, file, key, MAIN, info, read, Finisher(info, document))
+        saved_for = partial(outputs.saved_for, layout.project_of(file.path) or file.path.parent, self.job.problems)
+        import_lines(self.job, file, key, MAIN, info, read, Finisher(info, document, saved_for))
 
     def _may_have_checkpoint(self, file: LineFile, key: Key) -> bool:
         """Whether the lines that are to be imported may have come from one. A document has none."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ...log import clock, codec
+from ...log import Record, clock, codec
 from ...model import Message, Part, Role, Usage
-from ..shared.fields import Json, base64_file, count, kind_of, obj, objects, text, tool_result
+from ..shared.fields import Json, base64_file, count, kind_of, obj, object_in, objects, text, tool_result
 from .lines import PATCH, REWIND, SET, call_id, calls_in, is_header, parts_of
 
 CONTEXTS = ("<session_context>", "<hook_context>")
@@ -37,6 +37,10 @@ _FAILED_COMMAND = re.compile(
     r"(\n</untrusted_context>|\s*\Z)"
 )
 """To Gemini CLI, a command that fails is a call that succeeded."""
+
+
+def read_record(record: Record) -> Message | None:
+    return read(object_in(record)) if isinstance(record.slot, int) else None
 
 
 def read(line: Json, as_sent: bool = False) -> Message | None:

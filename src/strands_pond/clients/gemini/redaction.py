@@ -1,33 +1,67 @@
 """Taking text out of a session that says most things several times over."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ...log import Record, View, codec
+from ...log import MAIN, REPEAT, Record, View, codec
+from ...model import leaves
 from ..shared.fields import Json, as_object, obj, object_in, objects, text
 from ..shared.rewriting import Rewriter
-from .lines import call_id, id_of, listed_in, parts_of, responses_in, results_in, updates_in
+from . import outputs
+from .lines import id_of, listed_in, parts_of, responses_in, results_in, updates_in
 from .stored import Stored
 
 _THOUGHT = re.compile(r"\*\*(.*?)\*\* (.*)", re.DOTALL)
-_SHORTENED = re.compile(rb"<tool_output_masked>|Output too large\.|\[Tool output (truncated|collapsed) ")
+_SHORTENED = re.compile(r"<tool_output_masked>|Output too large\.|\[Tool output (truncated|collapsed) ")
 
 
-def rewritten(body: bytes, rewriter: Rewriter) -> bytes:
-    """A redaction knows a text again only if it is the same to the letter.
+def rewritten(record: Record, rewriter: Rewriter) -> bytes:
+    """A redaction knows a text again only if it is the same to the letter, and Gemini CLI's repeats often are not."""
+    old, edits = codec.decode(record.body), len(rewriter.edits)
+    if isinstance(record.slot, str):
+        new = _output(record.slot, old, rewriter.visit(old, "output"), rewriter)
+    else:
+        new = rewriter.visit(old)
+        for message in _messages_in(as_object(new)):
+            _rewrite_joined_parts(message, rewriter)
+        for before, after in zip(_responses_in(as_object(old)), _responses_in(as_object(new)), strict=False):
+            _rewrite_shortened(before, after, rewriter)
+    return record.body if len(rewriter.edits) == edits else codec.encode(new)
 
-    Gemini CLI repeats a thought with its subject joined on, and a reply with the space around it that it first left
-    off. So those pieces are gone through once more.
-    """
-    edits = len(rewriter.edits)
-    line = rewriter.visit(codec.decode(body))
-    for part in (part for message in _messages_in(as_object(line)) for part in objects(message, "content")):
+
+def _rewrite_joined_parts(message: Json, rewriter: Rewriter) -> None:
+    """It repeats a thought with its subject joined on, and a reply with the space around it that it first left off."""
+
+    def edited(piece: str) -> Any:
+        return rewriter.visit(piece, "text", owner=text(message, "id"))
+
+    for part in objects(message, "content"):
         said = text(part, "text")
         if part.get("thought") and (thought := _THOUGHT.fullmatch(said)):
-            part["text"] = "**{}** {}".format(*(rewriter.visit(piece, "text") for piece in thought.groups()))
+            part["text"] = "**{}** {}".format(*map(edited, thought.groups()))
         elif (core := said.strip()) not in (said, ""):
-            part["text"] = said.replace(core, rewriter.visit(core, "text"), 1)
-    return body if len(rewriter.edits) == edits else codec.encode(line)
+            part["text"] = said.replace(core, edited(core), 1)
+
+
+def _rewrite_shortened(before: Json, after: Json, rewriter: Rewriter) -> None:
+    """It cuts old results down to their start and end, here or in a fork. Those are known by their call."""
+    old, new = before.get("response"), after.get("response")
+    if text(before, "id") and (new is not old or any(map(_SHORTENED.search, leaves(new)))):
+        kept = _output(outputs.name_of(before["id"]), old, new, rewriter)
+        after["response"] = kept if kept is new else {"output": kept}
+
+
+def _output(name: str, old: Any, new: Any, rewriter: Rewriter) -> Any:
+    """An output in which nothing was recognised goes whole, if something was taken from another form of it."""
+    if new is not old:
+        rewriter.remember(name, rewriter.edits[-1][1].replacement)
+        return new
+    replacement = rewriter.recall(name)
+    if replacement is None or (replacement and any(replacement in leaf for leaf in leaves(new))):
+        return new
+    rewriter.remember(name, replacement)
+    return replacement
 
 
 def mend(old: Json, new: Json, replacement: str) -> Json:
@@ -53,14 +87,13 @@ def changes_to(stored: Stored, entry: Record) -> list[Record]:
     return [record for record, messages in changes if any(message["id"] in ids for message in messages)]
 
 
-def shortens_redacted_output(view: View, record: Record) -> bool:
-    """Whether it repeats the start and end of a redacted result, in which a redaction would not know the text again."""
-    if not _SHORTENED.search(record.body):
-        return False
-    responses = _responses_in(object_in(record))
-    shortened = {call_id(response) for response in responses if _SHORTENED.search(codec.encode(response))}
-    redacted = (line for stored, line in Stored.of(view).lines if stored.is_replacement) if shortened else ()
-    return any(call_id(response) in shortened for line in redacted for response in _responses_in(line))
+def copies_of_redacted(view: View, new: Sequence[Record]) -> list[str]:
+    entries = [record for record in new if isinstance(record.slot, int)]
+    if not any(record.marks & REPEAT for record in entries):
+        return []
+    by_slot = {record.position: record for record in (*view.entries(MAIN), *entries)}
+    replay = Stored(record for _, record in sorted(by_slot.items())).replay
+    return [copy for copy, original in replay.originals.items() if original in replay.redacted]
 
 
 def _ids_of(stored: Stored, entry: Record) -> set[str]:

@@ -60,7 +60,7 @@ class Replay:
         """The messages that came from a checkpoint, which may be another session's."""
         self.openings: list[Opening] = []
         """Each way that the conversation has at some time begun."""
-        self._redacted = redacted
+        self.redacted = redacted
         self._callers: dict[str, str] = {}
         self._holders: dict[str, str] = {}
         """By a call's id, the message that made it and the first that had its result."""
@@ -160,7 +160,7 @@ class Replay:
             kind, calls, words = Outline.of(message)
             for place in reversed(range(end)):
                 original, outline = id_of(gone[place]), outline_at(place)
-                may_differ = bool(calls) or original in self._redacted
+                may_differ = bool(calls) or original in self.redacted
                 if (outline.type, outline.calls) == (kind, calls) and (outline.words == words or may_differ):
                     self.originals[message["id"]], end = self.originals.get(original, original), place
                     break

@@ -19,7 +19,7 @@ from ..shared.answers import without_answers
 from ..shared.fields import IMAGE_TYPES, Json, as_object, obj, objects, text
 from ..shared.lines import read_lines
 from ..shared.shell import in_folder
-from . import layout, writing
+from . import layout, outputs, writing
 from .documents import header_and_messages
 from .lines import SET, calls_in, id_of, is_header, listed_in, parts_of
 from .replay import Replay
@@ -55,7 +55,7 @@ class GeminiResumer(Resumer):
             if not is_header(line) and (settings or SET not in line):
                 body = codec.encode({SET: settings}) if settings else record.body
                 records.append(replace(record, slot=len(records), body=body))
-        return records
+        return records + outputs.named_in(view, records)
 
     def files(self, view: View, cwd: str, folder: Path | None) -> dict[Path, bytes]:
         """None at all for a session that it would delete."""

@@ -57,7 +57,7 @@ class Growing:
         self.starts = {text(line, "startTime") for _, line in stored.lines if is_header(line)}
         """The time in each header."""
         self._shown = {message_id: stored.lines[places[0]] for message_id, places in stored.versions.items()}
-        self._written: dict[int, Record] = {}
+        self._written: dict[int, tuple[Record, Json]] = {}
 
     def add(self, line: Json, body: bytes | None = None) -> None:
         # A message that is only in a list needs a record of its own, to be shown and searched.
@@ -66,36 +66,35 @@ class Growing:
                 self.add(message)
         record = Record(MAIN, self.end, body or codec.encode(line))
         self.end += 1
+        self._written[record.position] = record, line
         if (message_id := id_of(line)) in self._shown:
-            record = self._add_version(record, line)
+            self._written[record.position] = self._add_version(record, line)
         elif message_id:
             self._shown[message_id] = record, line
             self.new_ids.append(message_id)
-        self._written[record.position] = record
         self.replay.play(self._shown[message_id][1] if message_id else line)
 
-    def take_records(self) -> list[Record]:
-        """Those for the lines that were added since this was last called."""
+    def take_written(self) -> list[tuple[Record, Json]]:
+        """The records for the lines that were added since this was last called, each with what it holds."""
         for ids, mark in ((self.replay.originals, REPEAT), (self.replay.summaries, INJECTED)):
             for message_id in self._shown.keys() & ids:
                 record, line = self._shown[message_id]
                 if not record.marks & mark:
                     self._show(replace(record, marks=record.marks | mark), line)
         written, self._written, self.new_ids = self._written, {}, []
-        return [record for _, record in sorted(written.items())]
+        return [written[position] for position in sorted(written)]
 
-    def _add_version(self, new: Record, line: Json) -> Record:
-        """Returns the record for the new slot."""
+    def _add_version(self, new: Record, line: Json) -> tuple[Record, Json]:
+        """Returns what goes in the new slot."""
         shown, shown_line = self._shown[line["id"]]
         if not _is_as_full(line, shown_line):
-            return replace(new, marks=REPEAT)
+            return replace(new, marks=REPEAT), line
         # Where the earlier version was redacted, the write is edited in the same way and marked so.
         self._show(Record(MAIN, shown.slot, new.body, shown.marks & ~EDITED), line)
-        return Record(MAIN, new.slot, shown.body, shown.marks | REPEAT)
+        return Record(MAIN, new.slot, shown.body, shown.marks | REPEAT), shown_line
 
     def _show(self, record: Record, line: Json) -> None:
-        self._shown[line["id"]] = record, line
-        self._written[record.position] = record
+        self._shown[line["id"]] = self._written[record.position] = record, line
 
 
 def _is_as_full(new: Json, old: Json) -> bool:

@@ -7,7 +7,7 @@ from ...log import Record, View, codec
 from ...model import Message
 from ..base import Client
 from ..importer import Importer
-from ..shared.fields import Json, object_in
+from ..shared.fields import Json, object_in, text
 from ..shared.rewriting import Rewriter
 from . import entries, forks, redaction, tree
 from .resumer import PiResumer
@@ -55,3 +55,7 @@ class Pi(Client):
 
     def mend(self, old: Json, new: Json, replacement: str) -> Json:
         return redaction.mend(old, new, replacement)
+
+    def owner_of(self, holder: Json) -> str:
+        """Version 1 has no ids. No entry repeats another, so any name that lasts will do."""
+        return text(holder, "timestamp")

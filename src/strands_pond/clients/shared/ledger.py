@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ...log import MAIN, REDACTED, Record, View, codec
-from .rewriting import Edit, Editor, Place, without_fork_suffix
+from .rewriting import Edit, Editor, Place, Rewriter, without_fork_suffix
 
 LEDGER = "redactions"
 
@@ -20,7 +20,7 @@ class Ledger(Struct):
     originals: dict[str, list[str]] = {}
     """The fingerprints that each changed entry had before, by its message id. Its file still has one of them."""
     identities: set[str] = set()
-    """Digests of the identities that they had, which their copies in a later fork have too."""
+    """Digests of the identities that they had, which their copies in a later fork have too, and of their own ids."""
 
     @classmethod
     def of(cls, view: View | None) -> "Ledger":
@@ -33,8 +33,9 @@ class Ledger(Struct):
     def record(self) -> Record:
         return Record(MAIN, LEDGER, codec.encode(msgspec.structs.asdict(self)), REDACTED)
 
-    def note_edits(self, edits: list[tuple[Any, Edit]]) -> None:
-        self.edits.update((_name(value), edit) for value, edit in edits)
+    def note_edits(self, rewriter: Rewriter) -> None:
+        self.edits.update((_name(value), edit) for value, edit in rewriter.edits)
+        self.identities.update(map(_name, rewriter.owners))
 
     def note_original(self, entry: Record) -> None:
         fingerprint = codec.fingerprint(codec.decode(entry.body)).hex()
@@ -64,8 +65,8 @@ class Ledger(Struct):
         pairs = ((self.edits[name], other.edits[name]) for name in self.edits.keys() & other.edits.keys())
         return any(ours.spans is not None and ours.spans != theirs.spans for ours, theirs in pairs)
 
-    def editor(self, only_distinctive: bool = False) -> Editor:
-        """It makes the same edits again."""
+    def editor(self, only_distinctive: bool = False, is_traced: bool = False) -> Editor:
+        """It makes the same edits again. `is_traced` is for a record that is known to copy one that was edited."""
 
         def edit(value: Any, place: Place) -> Edit | None:
             found = self.edits.get(_name(value))
@@ -74,7 +75,8 @@ class Ledger(Struct):
             if found is None or (place.is_setting and found.spans is None):
                 return None
             is_users_own = place.is_free and not place.is_whole_value
-            is_copy = found.is_distinctive or not (only_distinctive or is_users_own)
+            is_anothers = bool(place.owner) and not (is_traced or place.is_title or self.had_identity(place.owner))
+            is_copy = found.is_distinctive or not (only_distinctive or is_users_own or is_anothers)
             return found._replace(is_remembered=True) if is_copy else None
 
         return edit

@@ -30,6 +30,7 @@ _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
 _DEEPEST_JSON_IN_A_STRING = 8
 _NOT_TEXT = re.compile(rb"\A%PDF-|[\0-\6\x0e-\x1a]")
 _MOST_PASSES = 100
+_NAMED = "\0named "
 
 
 class Span(NamedTuple):
@@ -56,6 +57,8 @@ class Place(NamedTuple):
     """Whether its shape is the user's own, as a tool's input is. Keys and numbers there are content too."""
     is_file: bool = False
     is_binary: bool = False
+    owner: str = ""
+    """The id of the message that it is in, if its client says. A short text there is no copy of another message's."""
 
     @property
     def is_whole_value(self) -> bool:
@@ -87,17 +90,23 @@ class Rewriter:
         free_fields: Collection[str] = (),
         mend: Mend | None = None,
         id_fields: Collection[str] = (),
+        owner_of: Callable[[Json], str] | None = None,
     ) -> None:
         self.edits: list[tuple[Any, Edit]] = []
+        self.owners: set[str] = set()
+        """The messages in which a whole text was replaced."""
         self.ids: list[str] = []
         """What was passed over as an id or a piece of structure."""
         self._editor = editor
         self._free_fields = {*free_fields, _MCP_RESULT}
         self._mend = mend
         self._id_fields = id_fields
+        self._owner_of = owner_of
+        self._owner = ""
         self._depth = 0
 
-    def visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
+    def visit(self, value: Any, field: str = "", is_free: bool = False, owner: str = "") -> Any:
+        self._owner = owner
         for _ in range(_MOST_PASSES):
             made, old = len(self.edits), value
             value = self._visit(old, field, is_free)
@@ -105,10 +114,25 @@ class Rewriter:
                 break
         return value
 
+    def remember(self, name: str, replacement: str) -> None:
+        """Note that text was taken out of the thing of this name, which may come back in another form."""
+        self.edits.append((_NAMED + name, Edit(replacement)))
+
+    def recall(self, name: str) -> str | None:
+        """The replacement that was used in the thing of this name, if an earlier redaction edited it."""
+        edit = self._editor(_NAMED + name, Place())
+        return edit.replacement if edit and edit.is_remembered else None
+
+    def _edit(self, value: Any, place: Place) -> Edit | None:
+        edit = self._editor(value, place._replace(owner=self._owner) if self._owner else place)
+        if edit and edit.spans is None and self._owner:
+            self.owners.add(self._owner)
+        return edit
+
     def _visit(self, value: Any, field: str = "", is_free: bool = False) -> Any:
         if not is_free and field in self._free_fields and _has_content(field, value):
             is_free = True
-            if (edit := self._editor(value, Place(field, True))) and edit.spans is None:
+            if (edit := self._edit(value, Place(field, True))) and edit.spans is None:
                 self.edits.append((value, edit))
                 return _in_place_of(value, edit.replacement)
         place = Place(field, is_free)
@@ -127,7 +151,9 @@ class Rewriter:
         return value
 
     def _object(self, old: dict[Any, Any], place: Place) -> Any:
-        new, has_changed, is_free = {}, False, place.is_free
+        new, has_changed, is_free, outer = {}, False, place.is_free, self._owner
+        if self._owner_of and not (outer or is_free):
+            self._owner = self._owner_of(old)
         for name, item in old.items():
             is_field = not is_free and isinstance(name, str) and _FIELD_NAME.fullmatch(name)
             is_id = place.field in _KEYED_BY_ID and isinstance(name, str) and isinstance(item, dict)
@@ -146,6 +172,7 @@ class Rewriter:
             while new_name in new:
                 new_name = f"{new_name}_"
             new[new_name] = new_item
+        self._owner = outer
         if not has_changed:
             return old
         return new if is_free or self._mend is None else self._mend(old, new, self.edits[-1][1].replacement)
@@ -172,14 +199,14 @@ class Rewriter:
         return b"" if is_lost else edited.encode(errors="surrogateescape")
 
     def _text(self, text: str, place: Place) -> str:
-        edit = self._editor(text, place) if text else None
+        edit = self._edit(text, place) if text else None
         if not (edit and edit.spans is None) and self._depth < _DEEPEST_JSON_IN_A_STRING and _is_json(text):
             # Piece by piece, so that it is still JSON afterwards.
             self._depth += 1
             edited = _JSON_TOKEN.sub(self._token, text)
             self._depth -= 1
             if edited != text:
-                text, edit = edited, self._editor(edited, place)
+                text, edit = edited, self._edit(edited, place)
         if edit is None:
             return text
         self.edits.append((text, edit))

@@ -89,7 +89,7 @@ def replay(scope: Scope, key: Key, ledger: Ledger, message_ids: Iterable[str]) -
         if view is None or not clients.is_known(view.head.format):
             return
         for record in (find_message(view, message_id) for message_id in message_ids):
-            if ordinals := _parts_hit(view, record, ledger.editor()):
+            if ordinals := _parts_hit(view, record, ledger.editor(is_traced=True)):
                 targets[record.message_id] = ordinals
     _Run(scope, Replaying(ledger)).remove(key, targets)
     scope.writer.write(key, partial(applying.take_on, ledger))

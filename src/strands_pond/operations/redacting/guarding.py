@@ -14,6 +14,8 @@ def guard(view: View, change: Change) -> None:
     if not clients.is_known(format_name) or any((r.stream, r.slot) == (MAIN, LEDGER) for r in change.records):
         return
     client, ledger = clients.of(format_name), Ledger.of(view)
+    for message_id in client.copies_of_redacted(view, change.records):
+        ledger.note_identity(message_id)
     records, has_originals = [], False
     for record in change.records:
         if not record.body or record.is_replacement or is_bookkeeping(record.stream, record.slot):
@@ -22,10 +24,12 @@ def guard(view: View, change: Change) -> None:
         is_entry, old = isinstance(record.slot, int), view.get(record.stream, record.slot)
         if client.is_outdated(view, record):
             continue
-        if is_entry and not (old and old.is_replacement) and _is_said(format_name, record):
+        was_replaced = bool(old and old.is_replacement)
+        if is_entry and not was_replaced and _is_said(format_name, record):
             records.append(record)
             continue
-        body, _ = clients.rewrite(format_name, record, ledger.editor(only_distinctive=not is_entry))
+        editor = ledger.editor(only_distinctive=not is_entry, is_traced=was_replaced)
+        body, _ = clients.rewrite(format_name, record, editor)
         if body == record.body:
             records.append(record)
         elif not (old and old.body == body):

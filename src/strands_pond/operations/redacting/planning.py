@@ -129,7 +129,7 @@ class Planner:
         if body == record.body:
             return False
         self._planned.add(slot)
-        self.step.ledger.note_edits(rewriter.edits)
+        self.step.ledger.note_edits(rewriter)
         if self._size > _BATCH_BYTES:
             self.step.batches.append([])
             self._size = 0
@@ -140,11 +140,11 @@ class Planner:
     def _plan_info(self) -> None:
         info = self._view.head.info
         new, rewriter = rewrite_info(info, self._removal.of_repeats(only_distinctive=False))
-        self.step.ledger.note_edits(rewriter.edits)
+        self.step.ledger.note_edits(rewriter)
         self.step.fields = [name for name in DESCRIPTIONS if getattr(new, name) is not getattr(info, name)]
         # An earlier replacement may be the very thing that has to go now.
         rewriter.visit(list({edit.replacement for edit in Ledger.of(self._view).edits.values()}))
-        self.step.ledger.note_edits(rewriter.edits)
+        self.step.ledger.note_edits(rewriter)
 
     def _note_identities(self) -> None:
         for record, identity in self._client.identified(self._view) if self._planned else ():

@@ -52,6 +52,8 @@ class Blanking:
         """Each text that has gone so far, and the same on one line."""
         self._inputs: list[Any] = []
         """The input of each call that has gone so far."""
+        self._owners = {""}
+        """The ids of the messages that they were in. A text with no owner may be from any."""
 
     def may_be_in(self, record: Record) -> bool:
         return True
@@ -64,6 +66,7 @@ class Blanking:
         self._inputs += [part.params for ordinal, part in enumerate(parts) if ordinal in doomed and part.params]
 
         def edit(value: Any, place: Place) -> Edit | None:
+            self._owners.add(place.owner)
             if value in (self._replacement, {"redacted": self._replacement}) or place.is_setting:
                 return None
             if place.is_whole_value:
@@ -83,9 +86,9 @@ class Blanking:
         def edit(value: Any, place: Place) -> Edit | None:
             if not isinstance(value, str) or place.is_setting or value == self._replacement:
                 return None
-            is_text = _is_text(place)
+            is_text, short_too = _is_text(place), not only_distinctive and place.owner in self._owners
             if len(value) < DISTINCTIVE:
-                counts = is_text and (place.is_title or not only_distinctive)
+                counts = is_text and (place.is_title or short_too)
                 return self._whole(value) if counts and _on_one_line(value) in self._texts.values() else None
             # A preview or a title is the start of the text, on one line. An event may have one piece of a result.
             opening = uncut(_on_one_line(value)) if is_text else ""
@@ -93,9 +96,7 @@ class Blanking:
                 len(opening) >= DISTINCTIVE and any(opening in t for t in self._texts.values())
             ):
                 return self._whole(value)
-            spans = [
-                span for text in self._texts for span in _occurrences(text, value, is_text and not only_distinctive)
-            ]
+            spans = [span for text in self._texts for span in _occurrences(text, value, is_text and short_too)]
             return Edit(self._replacement, merged(spans)) if spans else None
 
         return edit
@@ -111,6 +112,8 @@ class Blanking:
         repeats = self.of_repeats(only_distinctive=True)
 
         def edit(value: Any, place: Place) -> Edit | None:
+            if place.owner not in self._owners:
+                return repeats(value, place)
             if place.is_whole_value and value in self._inputs:
                 return self._whole(value)
             if not isinstance(value, str) or not _is_text(place):
@@ -118,7 +121,8 @@ class Blanking:
             if value in self._texts:
                 return self._whole(value)
             spans = [span for text in self._texts for span in _quotations(text, value)]
-            return Edit(self._replacement, merged(spans)) if spans else repeats(value, place)
+            is_distinctive = not place.owner or len(value) >= DISTINCTIVE
+            return Edit(self._replacement, merged(spans), is_distinctive) if spans else repeats(value, place)
 
         return edit
 
@@ -132,18 +136,19 @@ class Replaying:
     takes_whole_parts = False
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+        self._ledger = Ledger(ledger.edits, identities=set(ledger.identities))
         self._replacement = next((edit.replacement for edit in ledger.edits.values()), "")
 
     def may_be_in(self, record: Record) -> bool:
         return True
 
     def of_parts(self, parts: Sequence[Part], doomed: set[int]) -> Editor:
-        again = self._ledger.editor()
+        again = self._ledger.editor(is_traced=True)
         # A conversion may have joined or shortened the text, and the ledger then does not know it.
         going = {part.text for ordinal, part in enumerate(parts) if ordinal in doomed and part.type == "tool_result"}
 
         def edit(value: Any, place: Place) -> Edit | None:
+            self._ledger.note_identity(place.owner)
             is_unknown = isinstance(value, str) and value in going and self._replacement not in value
             return again(value, place) or (Edit(self._replacement) if is_unknown else None)
 
