@@ -1,7 +1,7 @@
 """A chat service for many users, on any number of workers and hosts.
 
     pip install fastapi uvicorn
-    uvicorn examples.chat_service:app --workers 3
+    STRANDS_POND_URL=chats.db uvicorn examples.chat_service:app --workers 3
 
 It keeps its sessions in `$STRANDS_POND_URL`, and needs no key: its model is scripted. Put your own in `new_model`.
 """

@@ -217,7 +217,7 @@ def test_a_server_refuses_and_changes_nothing(server_store):
     chat(pond, "chat", "stays", "ok")
 
     for call in (lambda: pond.erase("chat"), pond.project("default").erase_all):
-        with pytest.raises(UnsupportedError, match="embedded store and S3"):
+        with pytest.raises(UnsupportedError, match="other backends can"):
             call()
     assert texts(pond.history("chat")) == ["stays", "ok"]
 

@@ -88,7 +88,7 @@ class _Copy:
         if self._unpurged:
             raise UnsupportedError(
                 f"The copy is done, but a pond server cannot take back what was erased or redacted in "
-                f"{_names(list(dict.fromkeys(self._unpurged)))}. Copy to a new server, or to a file or S3."
+                f"{_names(list(dict.fromkeys(self._unpurged)))}. Copy to a new server, or to another backend."
             )
         if self._diverged:
             raise ConflictError(

@@ -70,7 +70,7 @@ def erase_all(scope: Scope, idle_since: int | None, allow_reuse: bool, dry_run: 
 
 def require_erasure(scope: Scope) -> Erasing:
     if not isinstance(store := scope.store, Erasing):
-        raise UnsupportedError("A pond server cannot erase. The embedded store and S3 can. Nothing was changed.")
+        raise UnsupportedError("A pond server cannot erase or redact. The other backends can. Nothing was changed.")
     return store
 
 

@@ -26,7 +26,7 @@ def search(
 ) -> list[Found]:
     """`only` is the pond id of the one session to search, if there is one."""
     if wanted.tools or wanted.values:
-        raise UnsupportedError("A pond server searches only what was said. The embedded store and S3 search tools too.")
+        raise UnsupportedError("A pond server searches only what was said. The other backends search tools too.")
     for limit in dict.fromkeys((min(2 * wanted.limit, wire.MAX_HITS), wire.MAX_HITS)):
         scores, has_more = _ask(api, wanted, only, limit)
         found = _confirm(api, open_logs, wanted, scores)

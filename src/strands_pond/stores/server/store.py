@@ -76,7 +76,7 @@ class ServerStore(RemoteStore[ServerLog]):
 
     def sql(self, query: str, params: Params, project: str | None, timeout: float) -> list[dict[str, Any]]:
         if project is not None:
-            raise UnsupportedError("A pond server cannot confine SQL to one project. The embedded store and S3 can.")
+            raise UnsupportedError("A pond server cannot confine SQL to one project. The other backends can.")
         return queries.run(self._api, query, params, timeout)
 
     def token_counts(self, project: str | None, since: int | None, until: int | None) -> Iterator[TokenCount]:
