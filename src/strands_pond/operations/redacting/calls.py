@@ -32,6 +32,8 @@ from .tracing import Targets, Trace
 
 REPLACEMENT = "[redacted]"
 
+_READ_TOGETHER = 100
+
 
 class Redacted(NamedTuple):
     old: Record
@@ -131,13 +133,15 @@ def scrub(
         with scope.store.read(key) as view:
             clients.require(existing(view, key).head)
     keys = [key] if key else [head.key for head in scope.store.heads(Listing(scope.project, hidden=True))]
-    for done, each in enumerate(keys, 1):
-        try:
-            run.remove_all(each, is_alone=key is not None)
-        except DamagedError as error:
-            run.problems.append(str(error))
+    for start in range(0, len(keys), _READ_TOGETHER):
+        some = keys[start : start + _READ_TOGETHER]
+        for each in some if key else run.with_any(some):
+            try:
+                run.remove_all(each, is_alone=key is not None)
+            except DamagedError as error:
+                run.problems.append(str(error))
         if progress:
-            progress(done, len(keys))
+            progress(start + len(some), len(keys))
     return run.report()
 
 
@@ -154,6 +158,14 @@ class _Run:
         trace = Trace(self._scope)
         trace.follow(key, targets)
         self.carry_out(trace)
+
+    def with_any(self, keys: list[Key]) -> list[Key]:
+        """Those that have anything to remove. Most have not, and reading them together spares round trips."""
+        try:
+            return [view.head.key for view in self._scope.store.read_many(keys) if view and self._plan(view, None)]
+        except DamagedError:
+            # One at a time, it holds up none of the others.
+            return keys
 
     def remove_all(self, key: Key, is_alone: bool) -> None:
         """Go through every record of a session. `is_alone` if the rest of its project is not gone through too."""
