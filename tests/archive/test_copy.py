@@ -181,6 +181,19 @@ def test_a_source_restored_from_an_old_backup_spares_a_newer_one(pond, laptop, t
     assert texts(pond.history("chat")) == ["one", "ok", "two", "ok"]
 
 
+def test_a_restored_source_that_has_gone_on_overwrites_nothing_in_a_newer_backup(pond, laptop, tmp_path):
+    agent = chat(laptop, "chat", "one", "ok")
+    laptop.copy_to(tmp_path / "old.db")
+    agent("two")
+    laptop.copy_to(pond)
+
+    with Pond(tmp_path / "old.db") as old:
+        chat(old, "chat", *["three", "ok"] * 4)
+        with pytest.raises(ConflictError, match="changed in both"):
+            old.copy_to(pond)
+    assert texts(pond.history("chat")) == ["one", "ok", "two", "ok"]
+
+
 def test_a_source_restored_from_one_backup_carries_on_into_another(pond, laptop, tmp_path):
     chat(laptop, "chat", *["one", "ok"] * 10)
     laptop.copy_to(tmp_path / "spare.db"), laptop.copy_to(pond)

@@ -12,6 +12,7 @@ from ..log import (
     Head,
     Record,
     View,
+    clock,
     codec,
     differences,
 )
@@ -51,13 +52,14 @@ class Arrival:
         if (copied.epoch, copied.own_version) != (source.epoch, stored.version):
             return False
         # A source that was put back to an earlier state must not take its backup with it.
-        return copied.version <= source.version or (
-            stored.updated_at <= source.updated_at
-            and not any(
-                isinstance(record.slot, int) and view.get(record.stream, record.slot)
-                for record in differences(self.records, view)
-            )
+        overwrites = (
+            (record, old)
+            for record in differences(self.records, view)
+            if isinstance(record.slot, int) and (old := view.get(record.stream, record.slot))
         )
+        if copied.version <= source.version:
+            return not any(_is_another_message(record, old, view) for record, old in overwrites)
+        return stored.updated_at <= source.updated_at and not any(overwrites)
 
     def _mirror(self, view: View | None) -> Outcome:
         """Make the destination the same as the source."""
@@ -132,6 +134,20 @@ class Arrival:
         if isinstance(old.slot, str):
             return stored.epoch == self.head.epoch or _version_had(stored, self.head) > 0
         return redaction.seq <= _version_had(stored, self.head) or old.seq <= _version_had(self.head, stored)
+
+
+def _is_another_message(offered: Record, old: Record, view: View) -> bool:
+    """Whether it was said since the last copy, in a slot that was taken by then. Only a restored source does that."""
+    head = view.head
+    if not offered.body or offered.body == old.body or offered.is_replacement or not clients.is_known(head.format):
+        return False
+    # A stream's last message may still grow, and be dated anew.
+    if view.get(old.stream, old.position + 1) is None:
+        return False
+    new, earlier = clients.read(head.format, offered), clients.read(head.format, old)
+    if not (new and new.created_at and earlier and earlier.created_at):
+        return False
+    return new.created_at != earlier.created_at and clock.to_micros(new.created_at) > head.updated_at
 
 
 def _outranks(stored: Record, offered: Record) -> bool:
