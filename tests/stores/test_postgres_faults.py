@@ -189,6 +189,22 @@ def test_every_call_fails_cleanly_at_any_round_trip(postgres_store, relay, fate)
     pond.close()
 
 
+@pytest.mark.parametrize("kind", ["postgres", "pgbouncer"])
+def test_a_backend_that_ends_while_the_index_is_sent_is_an_outage(request, kind):
+    store = request.getfixturevalue(f"{kind}_store")
+    chat(pond := store.open(), "chat", "A heron", "ok")
+    store.run(
+        "CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(10); RETURN NULL; END'; "
+        "CREATE TRIGGER dying AFTER INSERT ON postings EXECUTE FUNCTION die()"
+    )
+
+    with pytest.raises(UnavailableError):
+        pond.search("heron")
+    store.run("DROP TRIGGER dying ON postings")
+    assert texts(pond.search("heron")) == ["A heron"]
+
+
 def test_work_goes_on_after_a_restart(tmp_path, caplog):
     with Server() as server, Bouncer(server) as bouncer, closing(SchemaStore(server, tmp_path)) as store:
         pond, bounced = store.open(), Pond(store.url_at(bouncer.port))

@@ -133,7 +133,13 @@ class Connection(psycopg.Connection[Row]):
         return True
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(_impatient(gen, self.patience), *args, **kwargs)
+        try:
+            return super().wait(_impatient(gen, self.patience), *args, **kwargs)
+        except ValueError:
+            # psycopg may expect one result, and get two errors: a dying server's, and then its pooler's.
+            if not self.broken:
+                raise
+            raise psycopg.OperationalError("the connection was lost") from None
 
     def explain(self, error: psycopg.Error) -> PondError:
         if isinstance(error, _MISSING):
