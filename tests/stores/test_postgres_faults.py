@@ -190,6 +190,22 @@ def test_every_call_fails_cleanly_at_any_round_trip(postgres_store, relay, fate)
 
 
 @pytest.mark.parametrize("kind", ["postgres", "pgbouncer"])
+@pytest.mark.parametrize("failure", ["PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(10)", "RAISE disk_full"])
+def test_a_write_whose_commit_fails_is_not_acknowledged(request, kind, failure):
+    store = request.getfixturevalue(f"{kind}_store")
+    chat(pond := store.open(), "chat", "Hello", "ok")
+    store.run(
+        f"CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {failure}; RETURN NULL; END'; "
+        "CREATE CONSTRAINT TRIGGER failing AFTER UPDATE ON logs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"
+    )
+
+    with pytest.raises(UnavailableError):
+        pond.annotate("chat", "default:1", rating=1)
+    store.run("DROP TRIGGER failing ON logs")
+    assert pond.annotate("chat", "default:1", seen=1).annotations == {"seen": 1}
+
+
+@pytest.mark.parametrize("kind", ["postgres", "pgbouncer"])
 def test_a_backend_that_ends_while_the_index_is_sent_is_an_outage(request, kind):
     store = request.getfixturevalue(f"{kind}_store")
     chat(pond := store.open(), "chat", "A heron", "ok")

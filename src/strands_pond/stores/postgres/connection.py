@@ -51,9 +51,10 @@ class Connection(psycopg.Connection[Row]):
                 self.pgconn.send_query_prepared(statement, params, formats)
             else:
                 self.pgconn.send_query_params(self.placed(statement), params, None, formats)
-            result = self.wait(generators.execute(self.pgconn))[0]
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(result)
+            # The statement's own result may be followed by the failure of its commit.
+            for result in self.wait(generators.execute(self.pgconn)):
+                if result.status == ExecStatus.FATAL_ERROR:
+                    raise errors.error_from_result(result)
         except psycopg.Error as error:
             raise self.explain(error) from None
         number = result.get_value(0, 0) if result.ntuples else None
