@@ -1,5 +1,5 @@
 name: strands-pond
-description: A session store that keeps every message, searches them, resumes a conversation in another agent, and erases for real, on SQLite, PostgreSQL, S3 or a pond server.
+description: A session store that keeps every message, searches them, resumes a chat in another agent, and erases for real, on SQLite, PostgreSQL, S3 or a pond server.
 integrationType: session-manager
 languages:
   python:
