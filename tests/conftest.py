@@ -22,6 +22,12 @@ settings.load_profile("seeded")
 MODELS = Path(__file__).parent.parent / ".tools" / "models"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A test often waits for a server or a timer, and one more worker keeps the cores busy meanwhile."""
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_collection_finish():
     """With the SDKs and every test loaded, each full collection of garbage would take longer than most tests."""
     gc.freeze()

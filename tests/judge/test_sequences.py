@@ -1,13 +1,10 @@
 """Each release of each client judges what is imported from it, and what is resumed in it."""
 
-import os
-
 import pytest
 
+from ..support.rounds import ROUNDS
 from .releases import RELEASES
 from .sequence import judge
-
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))

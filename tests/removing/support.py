@@ -12,6 +12,7 @@ from strands_pond import PondError, PondMemoryStore, PondSessionManager
 from strands_pond.testing import Call
 
 from ..support.agents import agent_on, repository_manager, returning, snapshot_manager
+from ..support.rounds import ROUNDS
 
 SECRET = "sk-live-4471-swordfish"
 TARGETS = ("strands", "claude", "codex", "opencode")
@@ -40,6 +41,11 @@ def recall(pond, session_id, tool, tool_input, manager=PondSessionManager):
 
 def everything_in(pond, session_id):
     return "\n".join(f"{m.text} {m.tool_text}" for m in pond.history(session_id, injected=True))
+
+
+def kill_points(store):
+    """The numbers of the writes to kill a process at. A bucket is slow, so only a long run tries every one there."""
+    return count(1, 3) if store.kind == "s3" and ROUNDS == 1 else count()
 
 
 def killed_at(write_number, store, work):

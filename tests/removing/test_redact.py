@@ -2,7 +2,6 @@
 
 import json
 from asyncio import run
-from itertools import count
 
 import pytest
 from strands.agent.conversation_manager import SlidingWindowConversationManager
@@ -21,7 +20,7 @@ from strands_pond import (
 from strands_pond.testing import REDACTED, Call, Redact
 
 from ..support.agents import agent_on, chat, repository_manager, returning, said, texts
-from .support import MANAGERS, SECRET, TARGETS, convert, everything_in, fetch, killed_at, recall
+from .support import MANAGERS, SECRET, TARGETS, convert, everything_in, fetch, kill_points, killed_at, recall
 
 RAW = SECRET.encode()
 
@@ -123,7 +122,7 @@ def test_only_a_redaction_by_the_repository_leaves_its_session(pond, is_redactio
 @pytest.mark.parametrize("how", ["redact", "scrub", "guardrail"])
 def test_a_kill_at_any_point_leaves_it_in_all_or_in_none(own_store, tmp_path, how):
     pond = own_store.open()
-    for number in count():
+    for number in kill_points(own_store):
         secret, name = f"{SECRET}-{number}-", f"chat-{number}"
         chat(pond, name, secret, "Noted.")
         family = [name, convert(pond, name, "claude", tmp_path)]

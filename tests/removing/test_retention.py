@@ -2,7 +2,6 @@
 
 from asyncio import run
 from datetime import datetime, timedelta, timezone
-from itertools import count
 
 import pytest
 from click.testing import CliRunner
@@ -17,7 +16,7 @@ from strands_pond.testing import Call
 
 from ..support.agents import agent_on, chat, returning, texts
 from ..support.bulk import conversation
-from .support import MANAGERS, SECRET, convert, fetch, killed_at, recall
+from .support import MANAGERS, SECRET, convert, fetch, kill_points, killed_at, recall
 
 RAW = SECRET.encode()
 
@@ -48,7 +47,7 @@ def test_a_chat_that_wakes_during_the_run_keeps_its_offloaded_results(own_store,
 
 def test_a_killed_erasure_is_finished_in_the_other_sessions_too(own_store):
     pond = own_store.open()
-    for number in count():
+    for number in kill_points(own_store):
         secret, name = f"{SECRET}-{number}-", f"chat-{number}"
         offload(pond, name, secret.encode()), chat(pond, name, f"It is {secret}", "ok")
         recall(pond, f"asker-{number}", "conversations_read_on", {"session_id": name, "message_id": "default:4"})

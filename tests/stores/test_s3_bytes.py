@@ -17,13 +17,13 @@ from strands_pond.stores.s3 import logs, packing
 
 from ..support.agents import agent_on, chat, repository_manager, said, snapshot_manager, texts
 from ..support.bulk import store_lines
+from ..support.rounds import ROUNDS
 from ..support.stores import BucketStore, bytes_under
 from ..support.wires import S3Wire
 from .test_s3 import append
 
 LITTLE = 150_000
 """Each session here has 3 MB or more."""
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 
 
 class Host:
