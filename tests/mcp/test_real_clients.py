@@ -85,6 +85,8 @@ def register(client):
     client.run(client.program, *shlex.split(re.search(rf"^{client.name} (mcp add .*)", manual, re.MULTILINE)[1]))
     if client.name == "claude":
         add_to(client.home / ".claude/settings.json", re.search(r'^\{"permissions".*', manual, re.MULTILINE)[0])
+    elif client.name == "codex":
+        add_to(client.home / ".codex/config.toml", re.search(r"^mcp_optional.*\n", manual, re.MULTILINE)[0])
 
 
 def add_to(path, text):
