@@ -1,7 +1,6 @@
 """Damaged files raise nothing but the package's own errors, when imported or in any use afterwards."""
 
 import json
-import os
 import random
 from contextlib import closing, suppress
 
@@ -18,10 +17,11 @@ from ..pi.samples import REAL as PI
 from ..pi.samples import SECOND
 from ..pi.samples import Session as PiSession
 from ..support.agents import agent_on, returning
+from ..support.rounds import ROUNDS
 from .opencode_databases import COLUMNS, create, sample_export
 from .samples import CLAUDE, COMPACTED, COMPRESSED, DELEGATING, EXPORT, FORK, PARENT, PLAIN, contents, entries_in, jsonl
 
-ROUNDS = 12 * int(os.environ.get("FAULT_ROUNDS", "1"))
+SEEDS = 12 * ROUNDS
 SCALARS = [None, True, 0, -1, 2**63 - 1, 1e308, float("inf"), "", "\0", "../x", "x" * 3000, "9999-12-31T23:59:59-23:00"]
 VALUES = [*SCALARS, 2**70, float("nan"), "\ud800", "0001-01-01T00:00:00Z", [], {}, [None], [{}], {"type": "text"}]
 
@@ -131,7 +131,7 @@ SAMPLES = {
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damaged_files(pond, tmp_path, sample):
     files = {name: data for name, data in SAMPLES[sample](tmp_path / "clean").items() if data}
-    for seed in range(ROUNDS):
+    for seed in range(SEEDS):
         chance, folder = random.Random(seed), tmp_path / f"seed-{seed}"
         for name, data in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -144,7 +144,7 @@ def test_damaged_files(pond, tmp_path, sample):
 
 
 def test_damaged_databases(pond, tmp_path):
-    for seed in range(ROUNDS):
+    for seed in range(SEEDS):
         chance, path = random.Random(seed), tmp_path / f"seed-{seed}" / "opencode.db"
         with closing(create(path, sample_export())) as database:
             for table in chance.choices(list(COLUMNS), k=4):

@@ -186,7 +186,21 @@ class Opencode(Client):
                 self.run(self.program, "service", "stop")
 
 
-class Pi(Client):
+class Prompted(Client):
+    """A program that answers the prompt after `-p`, and whose folder `resume` finds by the environment."""
+
+    def resume(self, pond, session_id, **options):
+        with self.as_environment():
+            return super().resume(pond, session_id, **options)
+
+    def ask(self, prompt, *options):
+        return self.run(self.program, *options, "-p", prompt)
+
+    def say(self, pond, resumed, prompt):
+        self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
+
+
+class Pi(Prompted):
     name = "pi"
     models = ("scripted", "other")
 
@@ -205,18 +219,8 @@ class Pi(Client):
         path = os.pathsep.join([str(RELEASES.parent / "node" / "bin"), self.environment["PATH"]])
         self.environment.update(PATH=path, PI_OFFLINE="1")
 
-    def resume(self, pond, session_id, **options):
-        with self.as_environment():
-            return super().resume(pond, session_id, **options)
 
-    def ask(self, prompt, *options):
-        return self.run(self.program, *options, "-p", prompt)
-
-    def say(self, pond, resumed, prompt):
-        self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
-
-
-class Gemini(Client):
+class Gemini(Prompted):
     name = "gemini"
     models = ("gemini-3.1-pro-preview", "gemini-2.5-flash")
 
@@ -244,16 +248,6 @@ class Gemini(Client):
             "model": {"name": self.models[0], **model},
         }
         (self.folder / "settings.json").write_text(json.dumps(settings))
-
-    def resume(self, pond, session_id, **options):
-        with self.as_environment():
-            return super().resume(pond, session_id, **options)
-
-    def ask(self, prompt, *options):
-        return self.run(self.program, *options, "-p", prompt)
-
-    def say(self, pond, resumed, prompt):
-        self.run("sh", "-c", f"{resumed.next} -p {shlex.quote(prompt)}")
 
 
 class Strands(Client):
