@@ -192,6 +192,13 @@ class Hit(Result, Struct, frozen=True):
     snippet: str
     highlights: list[tuple[int, int]]
     """Where the query's words are in `snippet`."""
+    by_title: bool = False
+    """Whether it is the session's title that matched. The snippet is then of that, and the message is the first."""
+
+    @property
+    def label(self) -> str:
+        """Whose words the snippet has, for a list of hits."""
+        return "title" if self.by_title else self.role
 
 
 def well_formed(text: str) -> str:

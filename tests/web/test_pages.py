@@ -222,3 +222,10 @@ def test_usage_is_charted_by_day_and_model(pond, view, tmp_path):
     assert (len(dollars.all("rect")), len(tokens.all("rect"))) == (2, 3)
     assert page.texts("dd")[0] == f"≥ ${cost:.2f}" and "no price" in page.texts("td")
     assert visitor.follow(page.link("7 days")).texts("dd")[0] == f"${cost:.2f}"
+
+
+def test_a_hit_on_a_title_is_not_shown_as_said(pond, view):
+    store_lines(pond, {"chat": ["Ducks"]}, "ann")
+    pond.update("chat", title="Herons")
+    labels = [view(pond).page("/search", q=word).all(".hit")[0].texts("b") for word in ("herons", "ducks")]
+    assert labels == [["title"], ["user"]]

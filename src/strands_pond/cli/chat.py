@@ -99,7 +99,7 @@ def print_hits(hits: list[Hit]) -> None:
         for hit in (first, *others):
             snippet = _wrapped(screen, _highlighted(screen, hit), max(screen.width - len(_INDENT), 10))
             lines += [
-                "  " + _byline(screen, hit.role, hit.created_at, hit.message_id),
+                "  " + _byline(screen, hit.label, hit.created_at, hit.message_id),
                 textwrap.indent(snippet, _INDENT),
             ]
     screen.print(lines[1:])

@@ -283,7 +283,7 @@ def _heading(of: Hit | Session) -> str:
 
 
 def _hit(hit: Hit) -> str:
-    label = f"  [{one_line(hit.message_id, 120)}] {hit.role} {when(hit.created_at)}: "
+    label = f"  [{one_line(hit.message_id, 120)}] {hit.label} {when(hit.created_at)}: "
     return label + one_line(hit.snippet, _HIT_LENGTH - len(_heading(hit)) - len(label))
 
 

@@ -111,4 +111,5 @@ def _hit(found: Found, query: Query, tools: bool) -> Hit:
         created_at=created_at,
         snippet=excerpt,
         highlights=highlights,
+        by_title=found.by_title,
     )
