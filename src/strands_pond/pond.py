@@ -383,6 +383,8 @@ class Pond:
 
         Unless `allow_reuse` says otherwise, their ids may be used again only with `older_than`.
         """
+        from .operations.retention import gone_on
+
         if older_than is None:
             if self._scope.project is None:
                 raise InvalidInputError("This would erase every project. Name a project, or give older_than.")
@@ -397,7 +399,7 @@ class Pond:
             )
         allow_reuse = older_than is not None if allow_reuse is None else allow_reuse
         with span("erase", self._scope.project):
-            return erasing.erase_all(self._scope, idle_since, allow_reuse, dry_run)
+            return erasing.erase_all(self._scope, idle_since, allow_reuse, dry_run, gone_on)
 
     def copy_to(self, other: "Pond | PathLike", *, progress: Progress | None = None) -> CopyReport:
         """Bring another store up to date with this one, erasures and redactions included, and verify it."""

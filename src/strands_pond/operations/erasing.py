@@ -1,6 +1,6 @@
 """Deciding what an erasure takes with it. The store removes the bytes."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
@@ -53,15 +53,25 @@ def erase_head(
     return report
 
 
-def erase_all(scope: Scope, idle_since: int | None, allow_reuse: bool, dry_run: bool) -> EraseReport:
+def erase_all(
+    scope: Scope,
+    idle_since: int | None,
+    allow_reuse: bool,
+    dry_run: bool,
+    gone_on: Callable[[Scope, list[Head], int], set[Key]],
+) -> EraseReport:
+    """`gone_on` gives those of some sessions that have been in use since then, though the store does not show it."""
     require_erasure(scope)
     if not dry_run:
         recover(scope)
     heads = scope.store.heads(Listing(scope.project, before=None if idle_since is None else (idle_since, Key("", ""))))
+    in_use = set[Key]()
     if idle_since is not None:
         heads = list(_still_idle(scope, heads, idle_since))
+        in_use = gone_on(scope, heads + _all_derived(scope, heads, "spare", ()), idle_since)
+        heads = [head for head in heads if head.key not in in_use]
     report = EraseReport()
-    _erase_derived(scope, heads, "spare", report, dry_run)
+    _erase_derived(scope, heads, "spare", report, dry_run, kept=in_use)
     if idle_since is None and scope.project is not None:
         _erase_loose_values(scope, Key(scope.project, LOOSE), report, dry_run)
     _erase(scope, heads, report, dry_run, not allow_reuse, idle_since)
@@ -102,8 +112,7 @@ def _erase_derived(
 ) -> None:
     """These go before their roots: if an erasure is interrupted, running it again finds the rest through those."""
     while True:
-        seen = {head.key for head in roots}
-        derived = [child for root in roots for child in _derived(scope, root, on_continued, seen, kept)]
+        derived = _all_derived(scope, roots, on_continued, kept)
         if not dry_run and on_continued == "spare":
             lineage.reparent(scope.writer, [*roots, *derived])
         # One that is continued at this very moment is passed over, and then looked at again.
@@ -112,6 +121,11 @@ def _erase_derived(
         _erase(scope, derived, report, dry_run, idle_since=untouched)
         if len(report.sessions) - erased_before == len(derived):
             return
+
+
+def _all_derived(scope: Scope, roots: list[Head], on_continued: OnContinued, kept: Container[Key]) -> list[Head]:
+    seen = {head.key for head in roots}
+    return [child for root in roots for child in _derived(scope, root, on_continued, seen, kept)]
 
 
 def _derived(scope: Scope, root: Head, on_continued: OnContinued, seen: set[Key], kept: Container[Key]) -> list[Head]:
