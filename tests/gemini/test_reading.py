@@ -338,3 +338,29 @@ def test_large_output_is_read_only_from_its_own_file(pond, chats, tmp_path, stat
 
     assert not pond.import_path(chats).problems
     assert len(pond.search("heron", tools=True)) == 1 and not pond.search("kingfisher", tools=True)
+
+
+@pytest.mark.parametrize("file_is", ["older", "level", "newer", "first"])
+def test_an_export_of_a_compacted_session_and_its_file_double_nothing(pond, chats, tmp_path, file_is):
+    session = Session(chats)
+    session.turn("Count", "Three"), session.turn("Herons?", "One")
+    session.compact("Counted", kept=2)
+    session.turn("Geese?", "None")
+    older = session.path.read_bytes()
+    if file_is == "first":
+        pond.import_path(chats)
+    session.compact("Counted again", kept=4)
+    session.turn("Swans?", "Two")
+    pond.import_path(session.save_as_document(tmp_path / "exports"))
+    if file_is in ("older", "first"):
+        session.path.write_bytes(older)
+    more = ["Coots?", "Ten"] if file_is == "newer" else []
+    if more:
+        session.turn(*more)
+    pond.import_path(chats)
+
+    standing = ["Herons?", "One", "Geese?", "None", "Swans?", "Two", *more]
+    assert pond.import_path(session.path).records == 0
+    assert sorted(spoken(pond, FIRST)) == sorted(["Count", "Three", *standing]) and len(pond.search("herons")) == 1
+    assert input_tokens(pond) == {"m1": 10 * (4 + bool(more))}
+    assert [text.strip() for text in carried(pond, FIRST)[-len(standing) :]] == standing

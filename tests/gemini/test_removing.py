@@ -227,3 +227,24 @@ def test_it_goes_from_a_checkpoint_that_another_session_loads(pond, chats, is_st
 
     assert not is_stored("kingfisher") and spoken(pond, THIRD) == ["Something else", "Running"]
     assert bool(pond.search("herons")) == ((how, when) != ("erase", "after"))
+
+
+@pytest.mark.parametrize("how", ["scrub", "redact"])
+@pytest.mark.parametrize("comes_with", ["a fork", "a fork and its origin", "the file of an export"])
+def test_it_does_not_return_through_a_compaction_that_no_import_saw(pond, chats, tmp_path, is_stored, how, comes_with):
+    session, is_export = Session(chats), "export" in comes_with
+    session.turn("Count", "Three"), session.turn("Use kingfisher", "I have kingfisher"), session.turn("Geese?", "None")
+    if is_export:
+        session.compact("Counted", kept=4)
+    pond.import_path(session.save_as_document(tmp_path / "exports") if is_export else chats)
+    for message in pond.history(FIRST)[-4:-2]:
+        pond.redact(FIRST, message) if how == "redact" else pond.scrub("kingfisher")
+    if not is_export:
+        session.compact("Counted", kept=4)
+        session = session.fork()
+    session.turn("Herons?", "One")
+    pond.import_path(chats if "origin" in comes_with else session.path)
+
+    assert not is_stored("kingfisher") and len(pond.search("geese")) == 1
+    said = [text.strip() for text in carried(pond, session.header["sessionId"])]
+    assert said[-4:] == ["Geese?", "None", "Herons?", "One"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 from ..errors import UnsupportedError
 from ..log import MAIN, Info, Record, View, codec
-from ..model import Message
+from ..model import Message, Role
 from .importer import Importer
 from .resumer import Resumer
 from .server import ServerLayout
@@ -119,8 +119,12 @@ class Client:
         """
         return ""
 
+    def roles_echoed(self, entry: Record) -> Sequence[Role]:
+        """If it is bookkeeping that repeats one message nearby, and names none: the roles which that may have."""
+        return ()
+
     def copies_of_redacted(self, view: View, new: Sequence[Record]) -> Iterable[str]:
-        """The new ids under which these records repeat a redacted message. Only for a client that has `owner_of`."""
+        """The other ids that a redacted message has once these records are written. It needs `owner_of`."""
         return ()
 
     def attached(self, view: View, entry: Record) -> list[Record]:

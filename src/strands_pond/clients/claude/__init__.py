@@ -1,11 +1,11 @@
 """Claude Code. A transcript is one JSON entry a line, linked by `parentUuid`."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
 
 from ...errors import InvalidInputError
 from ...log import MAIN, Info, Record, View, codec, stream_forwards
-from ...model import Message
+from ...model import Message, Role
 from ..base import Client
 from ..importer import Importer
 from ..shared.fields import Json, object_in, text
@@ -71,6 +71,12 @@ class Claude(Client):
 
     def mend(self, old: Json, new: Json, replacement: str) -> Json:
         return redaction.mend(old, new, replacement)
+
+    def owner_of(self, holder: Json) -> str:
+        return redaction.owner_of(holder)
+
+    def roles_echoed(self, entry: Record) -> Sequence[Role]:
+        return ["user"] if redaction.repeats_a_prompt(object_in(entry)) else []
 
     def attached(self, view: View, entry: Record) -> list[Record]:
         return spills.named_in(view, [entry])

@@ -1,12 +1,13 @@
 """Codex. A rollout is one `{timestamp, type, payload}` a line."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from ...log import INHERITED, MAIN, Info, Record, View
-from ...model import Message
+from ...model import Message, Role
 from ..base import Client
 from ..importer import Importer
 from ..shared.fields import Json
+from . import echoes
 from .context import context
 from .copies import copies, identified
 from .headers import OPENING_LINES, described
@@ -62,3 +63,9 @@ class Codex(Client):
                 # The encrypted form has the text too. Codex passes over an item of a type that it does not know.
                 return {**new, "type": UNSENT, "encrypted_content": None}
         return new
+
+    def owner_of(self, holder: Json) -> str:
+        return echoes.owner_of(holder)
+
+    def roles_echoed(self, entry: Record) -> Sequence[Role]:
+        return echoes.roles_echoed(line_in(entry))

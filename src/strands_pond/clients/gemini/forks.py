@@ -82,11 +82,16 @@ def without_erased(lines: list[Line], forked_at: int, held: Container[str]) -> l
 
 
 def _held(lines: list[Json], replay: Replay, held: Container[str]) -> set[str]:
-    """The ids of the messages that a relative has. Only one from a checkpoint is known by what it says."""
+    """The ids of the messages that a relative has.
+
+    One is known by what it says only if it is from a checkpoint, or a compaction kept it. The relative may have been
+    imported before that.
+    """
+    renamed = replay.loaded | set(map(id_of, replay.kept_in(lines)))
     return {
         message_id
         for message_id, (by_id, by_content) in _identities(lines, replay).items()
-        if by_id in held or (message_id in replay.loaded and by_content in held)
+        if by_id in held or (message_id in renamed and by_content in held)
     }
 
 

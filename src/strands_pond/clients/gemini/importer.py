@@ -17,11 +17,12 @@ from ..shared.ids import UUID
 from ..shared.lines import read_lines
 from ..shared.projects import project_key
 from ..shared.stamps import file_stamp, micros
+from ..shared.tally import Tally
 from ..shared.transcripts import BATCH_BYTES, LineFile, import_lines
-from . import forks, layout, outputs
+from . import forks, layout, outputs, overtaking
 from .documents import Document
 from .finishing import Finisher
-from .lines import SOURCE, is_header, is_made_up
+from .lines import SOURCE, is_header, is_made_up, reshapes_history
 from .messages import read
 from .replay import Replay
 
@@ -107,9 +108,23 @@ class GeminiImporter(Importer):
             if file.skipped:
                 file.reopen()
             file.lines = iter(forks.without_erased(list(file.lines), info.created_at, relatives.still_held))
+        tally = None if document else self._start_over(file, key, header)
         self._headers.note_queued(key)
         saved_for = partial(outputs.saved_for, layout.project_of(file.path) or file.path.parent, self.job.problems)
-        import_lines(self.job, file, key, MAIN, info, read, Finisher(info, document, saved_for))
+        import_lines(self.job, file, key, MAIN, info, read, Finisher(info, document, saved_for), tally=tally)
+
+    def _start_over(self, file: LineFile, key: Key, header: Json) -> Tally | None:
+        """If an export came first, all of the file is added after it. The tally then counts none of it as stored."""
+        if file.skipped or not self._headers.stored(key.session_id, key):
+            return None
+        with self.job.read(key) as view:
+            if not (view and overtaking.is_overtaken(view, header)):
+                return None
+            entries = (line.entry for line in read_lines(file.path, []))
+            if not any(reshapes_history(entry) for entry in entries if not is_header(entry)):
+                return None
+            file.lines = iter(overtaking.starting_over(view, list(file.lines)))
+            return Tally(MAIN, start=view.end(MAIN))
 
     def _may_have_checkpoint(self, file: LineFile, key: Key) -> bool:
         """Whether the lines that are to be imported may have come from one. A document has none."""

@@ -23,7 +23,8 @@ def rewritten(record: Record, rewriter: Rewriter) -> bytes:
         new = _output(record.slot, old, rewriter.visit(old, "output"), rewriter)
     else:
         new = rewriter.visit(old)
-        for message in _messages_in(as_object(new)):
+        # A fresh copy of the old one too, so that the ledger knows the pieces of what it took out.
+        for message in _messages_in(as_object(new)) + ([] if new is old else _messages_in(object_in(record))):
             _rewrite_joined_parts(message, rewriter)
         for before, after in zip(_responses_in(as_object(old)), _responses_in(as_object(new)), strict=False):
             _rewrite_shortened(before, after, rewriter)
@@ -93,7 +94,13 @@ def copies_of_redacted(view: View, new: Sequence[Record]) -> list[str]:
         return []
     by_slot = {record.position: record for record in (*view.entries(MAIN), *entries)}
     replay = Stored(record for _, record in sorted(by_slot.items())).replay
-    return [copy for copy, original in replay.originals.items() if original in replay.redacted]
+    # After an export, it is the original that comes later.
+    hit = {
+        original
+        for copy, original in replay.originals.items()
+        if copy in replay.redacted or original in replay.redacted
+    }
+    return [name for copy, original in replay.originals.items() if original in hit for name in (copy, original)]
 
 
 def _ids_of(stored: Stored, entry: Record) -> set[str]:

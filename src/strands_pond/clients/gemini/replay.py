@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..shared.fields import Json, obj, objects, text, texts
@@ -85,6 +86,15 @@ class Replay:
             self._set(line)
         self._note_opening(line)
 
+    def kept_in(self, messages: Iterable[Json]) -> list[Json]:
+        """If they begin with a summary, that and what its compaction wrote again."""
+        turns = list(filter(_is_turn, messages))
+        if not turns or id_of(turns[0]) not in self.summaries:
+            return []
+        kept = list(takewhile(lambda message: not message.get("model"), turns))
+        # What a model then answers was said afterwards.
+        return kept[:-1] if len(kept) < len(turns) and kept and kept[-1]["type"] == "user" else kept
+
     def _note_opening(self, line: Json) -> None:
         last = self.openings[-1] if self.openings else None
         if last and id_of(last.prompt) in self.live and (last.reply or not _reply_in(line)):
@@ -141,9 +151,12 @@ class Replay:
     def _remove(self, ids: set[str]) -> None:
         if not ids:
             return
-        spoken = [m for m in self.live.values() if m.get("type") in SPOKEN and not _is_context(m)]
+        spoken = list(filter(_is_turn, self.live.values()))
         gone = [message for message in spoken if message["id"] in ids]
         rest = spoken[len(gone) :]
+        # An export does not show the removal, so that comes only after its later turns.
+        if ids.isdisjoint(map(id_of, rest)):
+            rest = self.kept_in(rest) or rest
         # A compaction writes what it keeps again, with new ids and no model, and then removes all that was before.
         if not any(message["id"] in ids or message.get("model") for message in rest):
             self._note_copies(gone, [message for message in rest if message["id"] not in self.summaries])
@@ -160,7 +173,7 @@ class Replay:
             kind, calls, words = Outline.of(message)
             for place in reversed(range(end)):
                 original, outline = id_of(gone[place]), outline_at(place)
-                may_differ = bool(calls) or original in self.redacted
+                may_differ = bool(calls) or original in self.redacted or message["id"] in self.redacted
                 if (outline.type, outline.calls) == (kind, calls) and (outline.words == words or may_differ):
                     self.originals[message["id"]], end = self.originals.get(original, original), place
                     break
@@ -173,6 +186,10 @@ def _is_acknowledgement(message: Json) -> bool:
 def _is_context(message: Json) -> bool:
     parts = parts_of(message)
     return bool(parts) and all(map(is_instruction, parts))
+
+
+def _is_turn(message: Json) -> bool:
+    return message.get("type") in SPOKEN and not _is_context(message)
 
 
 def _is_prompt(message: Json) -> bool:

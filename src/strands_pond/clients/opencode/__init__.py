@@ -44,3 +44,6 @@ class Opencode(Client):
 
     def mend(self, old: Json, new: Json, replacement: str) -> Json:
         return redaction.mend(new, replacement)
+
+    def owner_of(self, holder: Json) -> str:
+        return redaction.owner_of(holder)

@@ -4,6 +4,8 @@ import base64
 
 from ...log import codec
 from ..shared.fields import Json, objects, text
+from .entries import created, fields_of, version_of
+from .writing import is_written_here
 
 
 def mend(new: Json, replacement: str) -> Json:
@@ -20,6 +22,14 @@ def mend(new: Json, replacement: str) -> Json:
         # An attachment can only be a file.
         return {**new, "attachments": [file for file in objects(new, "attachments") if file.get("type") != "text"]}
     return new
+
+
+def owner_of(holder: Json) -> str:
+    """A message's time, which its copies keep in either version. A summary may repeat any message."""
+    fields = fields_of(holder)
+    role = fields.get("role" if version_of(holder) == 1 else "type")
+    is_own = role in ("user", "assistant") and fields.get("summary") is not True and not is_written_here(holder)
+    return str(created(holder) or "") if is_own else ""
 
 
 def _is_emptied(file: Json, replacement: str) -> bool:

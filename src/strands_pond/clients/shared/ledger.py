@@ -13,6 +13,8 @@ from ...log import MAIN, REDACTED, Record, View, codec
 from .rewriting import Edit, Editor, Place, Rewriter, without_fork_suffix
 
 LEDGER = "redactions"
+UNNAMED = "\0unnamed"
+"""The identity of a redacted message that had no id. Its copy may have been given any."""
 
 
 class Ledger(Struct):
@@ -75,7 +77,8 @@ class Ledger(Struct):
             if found is None or (place.is_setting and found.spans is None):
                 return None
             is_users_own = place.is_free and not place.is_whole_value
-            is_anothers = bool(place.owner) and not (is_traced or place.is_title or self.had_identity(place.owner))
+            is_its_own = is_traced or place.is_title or any(map(self.had_identity, (place.owner, UNNAMED)))
+            is_anothers = bool(place.owner) and not is_its_own
             is_copy = found.is_distinctive or not (only_distinctive or is_users_own or is_anothers)
             return found._replace(is_remembered=True) if is_copy else None
 

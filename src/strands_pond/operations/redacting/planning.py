@@ -1,15 +1,17 @@
 """Working out what a removal changes in one session, without changing it."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from ... import clients
-from ...clients.shared.ledger import Ledger
-from ...clients.shared.rewriting import Editor
+from ...clients.shared.ledger import UNNAMED, Ledger
+from ...clients.shared.rewriting import Editor, Rewriter
 from ...log import MAIN, Key, Record, View, find_message, stream_forwards
 from ...model import Part
+from . import echoes
 from .descriptions import DESCRIPTIONS, is_bookkeeping, rewrite_info
 from .removals import Removal
 from .tracing import Targets
@@ -86,11 +88,13 @@ class Planner:
         message = clients.read(self._view.head.format, record)
         parts = message.parts if message else []
         editor = self._removal.of_parts(parts, ordinals)
-        if not self._plan_record(record, editor):
+        if not (rewriter := self._plan_record(record, editor)):
             return
         self._note_calls(parts[n] for n in ordinals if n < len(parts))
         if not self._removal.takes_whole_parts:
             return
+        if not rewriter.owners:
+            self.step.ledger.note_identity(UNNAMED)
         self.step.calls += [
             part.call_id for n, part in enumerate(parts) if n in ordinals and part.type == "tool_result"
         ]
@@ -107,7 +111,7 @@ class Planner:
         """Bookkeeping may repeat anything. Another message stays as it is, unless it is tied to one that goes."""
         message = clients.read(self._view.head.format, record)
         if message is None or not message.is_said:
-            self._plan_record(record, self._removal.of_repeats(only_distinctive=False))
+            self._plan_record(record, self._removal.of_repeats(only_distinctive=False), may_be_anothers=True)
             return
         # A subagent's prompt and answer repeat the call that started it, and that call's result.
         in_subagent = self._view.head.info.subagent or self._client.is_subagent(record.stream)
@@ -120,14 +124,15 @@ class Planner:
     def _note_calls(self, edited: Iterable[Part]) -> None:
         self._edited_calls.update(part.call_id for part in edited if part.type == "tool_call")
 
-    def _plan_record(self, record: Record, editor: Editor) -> bool:
+    def _plan_record(self, record: Record, editor: Editor, may_be_anothers: bool = False) -> Rewriter | None:
+        """Returns an account of its edits, if it has any."""
         slot = Slot(record.stream, record.slot)
         if slot in self._planned:
-            return False
+            return None
         body, rewriter = clients.rewrite(self._view.head.format, record, editor)
         self.ids.update(rewriter.ids)
-        if body == record.body:
-            return False
+        if body == record.body or (may_be_anothers and self._is_of_another(record, rewriter)):
+            return None
         self._planned.add(slot)
         self.step.ledger.note_edits(rewriter)
         if self._size > _BATCH_BYTES:
@@ -135,7 +140,14 @@ class Planner:
             self._size = 0
         self.step.batches[-1].append(slot)
         self._size += len(body)
-        return True
+        return rewriter
+
+    def _is_of_another(self, echo: Record, rewriter: Rewriter) -> bool:
+        def is_gone(entry: Record) -> bool:
+            return entry.is_redaction or Slot(entry.stream, entry.slot) in self._planned
+
+        at = partial(self._view.get, echo.stream)
+        return echoes.is_of_another(self._view.head.format, echo, rewriter, at, is_gone)
 
     def _plan_info(self) -> None:
         info = self._view.head.info

@@ -54,6 +54,8 @@ class Blanking:
         """The input of each call that has gone so far."""
         self._owners = {""}
         """The ids of the messages that they were in. A text with no owner may be from any."""
+        self._was_unnamed = False
+        """Whether one of those messages had no id."""
 
     def may_be_in(self, record: Record) -> bool:
         return True
@@ -67,6 +69,7 @@ class Blanking:
 
         def edit(value: Any, place: Place) -> Edit | None:
             self._owners.add(place.owner)
+            self._was_unnamed |= not place.owner and isinstance(value, str) and value in going
             if value in (self._replacement, {"redacted": self._replacement}) or place.is_setting:
                 return None
             if place.is_whole_value:
@@ -86,7 +89,8 @@ class Blanking:
         def edit(value: Any, place: Place) -> Edit | None:
             if not isinstance(value, str) or place.is_setting or value == self._replacement:
                 return None
-            is_text, short_too = _is_text(place), not only_distinctive and place.owner in self._owners
+            is_text = _is_text(place)
+            short_too = not only_distinctive and (self._was_unnamed or place.owner in self._owners)
             if len(value) < DISTINCTIVE:
                 counts = is_text and (place.is_title or short_too)
                 return self._whole(value) if counts and _on_one_line(value) in self._texts.values() else None

@@ -1,0 +1,23 @@
+"""Which message a copy in a rollout is of. Codex shows each again in an event, and keeps prompts in a compaction."""
+
+from ...model import Role
+from ..shared.fields import Json, obj, text
+from .lines import Line
+
+_ROLES: dict[str, Role] = {
+    "user_message": "user",
+    "UserMessage": "user",
+    "agent_message": "assistant",
+    "AgentMessage": "assistant",
+    "task_complete": "assistant",
+    "turn_complete": "assistant",
+}
+
+
+def roles_echoed(line: Line) -> list[Role]:
+    role = _ROLES.get(text(obj(line.payload, "item"), "type") or line.event)
+    return [] if not line.event else [role] if role else ["user", "assistant", "tool"]
+
+
+def owner_of(holder: Json) -> str:
+    return text(holder, "id") if holder.get("type") == "message" and "role" in holder else ""
