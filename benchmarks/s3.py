@@ -12,7 +12,7 @@ from strands.agent.conversation_manager import SlidingWindowConversationManager
 from strands.session import S3SessionManager
 
 from strands_pond import Pond, PondSessionManager, PondStorage
-from strands_pond.stores.s3.catalog import LEASE_SECONDS
+from strands_pond.stores.s3.heads import LEASE_SECONDS
 from tests.support import programs
 from tests.support.agents import agent_on, chat, repository_manager
 from tests.support.bulk import store_lines

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,7 +22,7 @@ from strands_pond import (
     UnavailableError,
 )
 from strands_pond.log.codec import digest
-from strands_pond.stores.s3.catalog import LEASE_SECONDS
+from strands_pond.stores.s3.heads import LEASE_SECONDS
 from strands_pond.testing import Redact
 
 from ..support.agents import agent_on, chat, repository_manager, said, texts
@@ -37,14 +36,17 @@ def watched(store):
     return store.open(s3_client=wire.client), wire
 
 
+def end_leases(pond):
+    for log in pond._scope.store._logs.values():
+        log.lease_ends = 0
+
+
 def append(pond, *lines):
     for line in lines:
         store_lines(pond, {"chat": [line]})
 
 
-def test_a_long_session_is_cheap_to_write_and_to_restore(minio_store, monkeypatch):
-    # A lease is renewed by the clock, which would make this a timed test.
-    monkeypatch.setattr("strands_pond.stores.s3.store.LEASE_SECONDS", 3600)
+def test_a_long_session_is_cheap_to_write_and_to_restore(minio_store, long_leases):
     pond, wire = watched(minio_store)
     agent_on(repository_manager("chat", pond), conversation_manager=NullConversationManager())
     repository = PondRepository(pond)
@@ -94,11 +96,11 @@ def test_no_host_brings_an_erased_session_back(minio_store):
 
 def test_a_confined_handle_stays_in_its_prefix_and_lists_without_bodies(s3_store):
     for project in ("ann", "bob"):
-        chat(s3_store.open(), "chat", "Hello", "ok", project=project)
+        chat(s3_store.open(), "chat", "Hello " * 5000, "ok", project=project)
     pond, wire = watched(s3_store)
     ann = pond.project("ann")
 
-    assert len(ann.sessions()) == 1 and not any("/logs" in unquote(url) for _, url in wire.requests)
+    assert len(ann.sessions()) == 1 and wire.downloaded < 2000
     chat(ann, "other", "heron", "ok"), ann.search("heron"), ann.sql("SELECT 1"), ann.status(check=True), ann.erase_all()
     assert all(
         f"ponds/main/projects/{digest('ann')}" in unquote(url) for name, url in wire.requests if name != "DeleteObjects"
@@ -188,10 +190,12 @@ def test_a_damaged_or_missing_commit_is_reported_and_affects_only_its_session(s3
     assert s3_store.open().status(check=True).problems == [] and b"three" not in s3_store.raw()
 
 
-@pytest.fixture
-def long_leases(monkeypatch):
-    for module in ("store", "catalog"):
-        monkeypatch.setattr(f"strands_pond.stores.s3.{module}.LEASE_SECONDS", 3600)
+def test_a_session_whose_only_commit_is_damaged_can_be_erased(s3_store):
+    append(s3_store.open(), "swordfish")
+    [name] = [version["Key"] for version in s3_store.versions() if "commit-" in version["Key"]]
+    s3_store.client.put_object(Bucket=s3_store.bucket, Key=name, Body=b"swordfish" * 100)
+
+    assert len(s3_store.open().project("default").erase_all().sessions) == 1 and b"swordfish" not in s3_store.raw()
 
 
 def test_closing_a_stale_writer_does_not_bring_back_an_erased_title(s3_store, long_leases):
@@ -203,14 +207,22 @@ def test_closing_a_stale_writer_does_not_bring_back_an_erased_title(s3_store, lo
     assert b"swordfish" not in s3_store.raw()
 
 
-def test_an_erasure_between_a_commit_and_its_head_leaves_no_title(s3_store):
+@pytest.mark.parametrize("write", ["a head", "a notice"])
+def test_an_erasure_just_before_a_head_is_put_leaves_no_title(s3_store, long_leases, write):
     def erase_first(operation, request):
-        if operation == "PutObject" and "/heads/" in request.url and "-next-" not in request.url:
+        if operation == "PutObject" and "/heads/" in request.url:
+            wire.fault = None
             s3_store.open().project("default").erase("chat")
 
     writer, wire = watched(s3_store)
-    wire.fault = erase_first
     append(writer, "swordfish")
+    wire.fault = erase_first
+    if write == "a head":
+        writer.update("chat", title="swordfish")
+    else:
+        end_leases(writer)
+        with pytest.raises(ErasedError):
+            append(writer, "ok")
     assert b"swordfish" not in s3_store.raw()
 
 
@@ -288,33 +300,3 @@ for pond in (first, first, second, second):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert s3_store.open().sessions() == [s3_store.open().session("chat")]
-
-
-def test_the_requests_of_a_turn_after_a_pause(minio_store, long_leases):
-    pond, wire = watched(minio_store)
-    agent = chat(pond, "chat", "Hello", "ok")
-    [log] = pond._scope.store._logs.values()
-    log.lease_ends = 0
-    wire.requests.clear()
-
-    agent("Again")
-
-    assert Counter(name for name, _ in wire.requests) == {"PutObject": 4, "ListObjectVersions": 1, "DeleteObjects": 1}
-
-
-def test_a_new_title_is_announced_with_two_puts(minio_store, long_leases):
-    pond, wire = watched(minio_store)
-    append(pond, "Hello")
-    [log] = pond._scope.store._logs.values()
-    log.lease_ends = 0
-    wire.requests.clear()
-
-    pond.project("default").update("chat", title="Herons")
-
-    assert Counter(name for name, _ in wire.requests if name != "ListObjectsV2") == {
-        "PutObject": 3,
-        "ListObjectVersions": 1,
-        "DeleteObjects": 1,
-    }
-    reader, wire = watched(minio_store)
-    assert reader.sessions()[0].title == "Herons" and not any("/logs" in unquote(url) for _, url in wire.requests)

@@ -1,7 +1,7 @@
 """Buckets that stall, refuse or make demands, and a host that cannot keep a cache."""
 
 import socket
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import boto3
 import pytest
@@ -10,7 +10,7 @@ from botocore.exceptions import ReadTimeoutError
 from strands_pond import InvalidInputError, Pond, PondSessionManager, UnavailableError, UnsupportedError
 from strands_pond.stores.s3 import connection
 
-from ..support.agents import agent_on, chat, repository_manager, snapshot_manager, texts
+from ..support.agents import agent_on, chat, repository_manager, said, snapshot_manager, texts
 from ..support.wires import S3Wire, s3_error
 from .test_s3 import append
 
@@ -54,6 +54,26 @@ def test_checking_the_cache_first_adds_only_one_try(s3_store, no_backoff):
     assert len(tries) * (connection._WAIT_SECONDS + 1) < 30
 
 
+@pytest.mark.parametrize("then_all", [False, True])
+def test_stalled_deletes_hold_up_an_agent_only_once(s3_store, no_backoff, monkeypatch, then_all):
+    """Each of its first messages is a write, and each of those finds its lease at an end."""
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 0)
+    session, stalls = boto3.Session(), []
+
+    def stall(request, event_name, **_):
+        if event_name.endswith("DeleteObjects") or (then_all and stalls):
+            stalls.append(request)
+            raise ReadTimeoutError(endpoint_url=request.url)
+
+    session.events.register("before-send.s3", stall)
+    messages = [said("user", "heron"), said("assistant", "ok")] * 8
+    with pytest.raises(UnavailableError) if then_all else nullcontext():
+        agent_on(repository_manager("chat", s3_store.open(boto_session=session)), messages=messages)
+    assert len(stalls) * (connection._WAIT_SECONDS + 1) < 30
+    assert then_all or (len(stalls), len(s3_store.open().history("chat"))) == (2, 16)
+    then_all = False
+
+
 def test_throttling_is_tried_more_often_and_a_large_upload_is_waited_for_longer(s3_store, no_backoff):
     session, waits, refusals = boto3.Session(), [], [1] * 4
 
@@ -67,7 +87,7 @@ def test_throttling_is_tried_more_often_and_a_large_upload_is_waited_for_longer(
     session.events.register("before-send.s3", throttle)
     append(s3_store.open(boto_session=session), "small", "large " * 50_000)
 
-    assert set(waits) == {(False, 8), (True, 60)} and not refusals
+    assert set(waits) == {(False, 6), (True, 60)} and not refusals
 
 
 @pytest.mark.parametrize("operation", ["PutObject", "GetObject"])

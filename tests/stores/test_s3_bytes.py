@@ -27,19 +27,15 @@ LITTLE = 150_000
 
 
 class Host:
-    """A process that has read nothing yet. It counts the bytes of every answer."""
+    """A process that has read nothing yet."""
 
     def __init__(self, store, **options):
-        self.wire, self._sizes = S3Wire(), []
-        self.wire.client.meta.events.register("after-call.s3", self._count)
+        self.wire = S3Wire()
         self.pond = store.open(s3_client=self.wire.client, **options)
 
     @property
     def downloaded(self):
-        return sum(self._sizes)
-
-    def _count(self, http_response, parsed, **_):
-        self._sizes.append(parsed["ContentLength"] if "Body" in parsed else len(http_response.content))
+        return self.wire.downloaded
 
 
 def noise(size):

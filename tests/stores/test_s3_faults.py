@@ -3,6 +3,7 @@
 import random
 import re
 import threading
+import time
 from asyncio import run
 from contextlib import suppress
 
@@ -19,7 +20,7 @@ from ..support.agents import agent_on, chat, said, texts
 from ..support.bulk import store_lines
 from ..support.stores import BucketStore
 from ..support.wires import S3Wire, s3_error, s3_response
-from .test_s3 import append
+from .test_s3 import append, end_leases
 
 
 class Killed(BaseException):
@@ -250,8 +251,7 @@ def killed_at(fatal, store, prepare, work, lands):
     wire = S3Wire()
     pond = Pond(store.url, s3_client=wire.client, cache_dir=store.folder / "killed")
     prepare(pond.project("default"))
-    for log in pond._scope.store._logs.values():
-        log.lease_ends = 0
+    end_leases(pond)
     last = len(wire.requests) + fatal
 
     def crash(operation, request):
@@ -278,7 +278,7 @@ WRITES = {
 @pytest.mark.parametrize("work", WRITES)
 def test_what_a_killed_writer_stored_reaches_searches_and_copies(minio_store, tmp_path, monkeypatch, work):
     """No lease is left to make anyone look again, and one host searches between each two requests."""
-    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
+    monkeypatch.setattr("strands_pond.stores.s3.heads.LEASE_SECONDS", -2)
 
     def seen_by(pond):
         return sorted((hit.session_id, hit.title, hit.text) for hit in pond.search("heron otter"))
@@ -311,8 +311,8 @@ def test_what_a_killed_writer_stored_reaches_searches_and_copies(minio_store, tm
 
 
 def test_a_commit_that_lands_after_its_lease_reaches_a_copy(s3_store, tmp_path, monkeypatch):
-    monkeypatch.setattr("strands_pond.stores.s3.store.LEASE_SECONDS", 3600)
-    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 3600)
+    monkeypatch.setattr("strands_pond.stores.s3.heads.LEASE_SECONDS", -2)
     writer, copier = s3_store.open(), s3_store.open()
     append(writer, "otter")
     copier.copy_to(tmp_path / "copy.db")
@@ -325,8 +325,8 @@ def test_a_commit_that_lands_after_its_lease_reaches_a_copy(s3_store, tmp_path, 
 
 
 def test_a_commit_that_outlasts_its_lease_reaches_searches_though_its_writer_is_killed(s3_store, monkeypatch):
-    monkeypatch.setattr("strands_pond.stores.s3.catalog.LEASE_SECONDS", -2)
-    monkeypatch.setattr("strands_pond.stores.s3.store.LEASE_SECONDS", 3600)
+    monkeypatch.setattr("strands_pond.stores.s3.heads.LEASE_SECONDS", -2)
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 3600)
     wire, searcher, signalled = S3Wire(), s3_store.open(), threading.Event()
     writer = Pond(s3_store.url, s3_client=wire.client)
     append(writer, "otter")
@@ -350,6 +350,36 @@ def test_a_commit_that_outlasts_its_lease_reaches_searches_though_its_writer_is_
     writer._scope.store._reset()
 
     assert texts(searcher.search("heron")) == ["heron"]
+
+
+def test_a_commit_that_a_killed_writer_left_in_the_network_reaches_searches(s3_store, monkeypatch):
+    monkeypatch.setattr("strands_pond.stores.s3.heads.LEASE_SECONDS", -2)
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 3600)
+    wire, searcher, held = S3Wire(), s3_store.open(), []
+    writer = Pond(s3_store.url, s3_client=wire.client)
+    append(writer, "otter")
+
+    def hold_then_die(operation, request):
+        held.append(request)
+        raise Killed
+
+    wire.fault = hold_then_die
+    with pytest.raises(Killed):
+        append(writer, "heron")
+    writer._scope.store._reset()
+    assert searcher.search("otter")
+    wire.send(*held)
+
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + 21 * 60)
+    assert texts(searcher.search("heron")) == ["heron"]
+
+
+def test_a_session_whose_first_commit_never_came_is_not_listed_and_leaves_no_text(s3_store):
+    assert killed_at(6, s3_store, lambda _: None, lambda pond: append(pond, "swordfish"), lands=False)
+    assert b"/heads/" in s3_store.raw() and b"swordfish" not in s3_store.raw() and s3_store.open().sessions() == []
+
+    append(s3_store.open(), "heron")
+    assert [session.title for session in s3_store.open().sessions()] == ["heron"]
 
 
 def test_a_title_whose_commit_failed_is_never_listed(s3_store):
@@ -387,7 +417,8 @@ def test_a_pack_that_arrives_after_an_erasure_brings_nothing_back(s3_store, monk
     assert s3_store.open().sessions() == [] and b"swordfish" not in s3_store.raw()
 
 
-def test_a_pack_that_was_overtaken_before_an_erasure_is_removed_by_its_maker(s3_store):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_pack_that_was_overtaken_before_an_erasure_brings_nothing_back(s3_store, is_killed):
     wire = S3Wire()
     pond = s3_store.open(s3_client=wire.client)
     append(pond, *["swordfish"] * 12)
@@ -396,9 +427,13 @@ def test_a_pack_that_was_overtaken_before_an_erasure_is_removed_by_its_maker(s3_
         if operation == "PutObject" and "/pack-" in request.url:
             append(s3_store.open(), "ok")
             s3_store.open().erase("chat")
+            if is_killed:
+                wire.send(request)
+                raise Killed
 
     wire.fault = overtake
-    append(pond, "ok")
+    with suppress(Killed):
+        append(pond, "ok")
     assert b"swordfish" not in s3_store.raw()
 
 

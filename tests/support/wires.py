@@ -29,7 +29,13 @@ class S3Wire:
         self.client = boto3.client("s3", config=Config(retries={"mode": "standard", "total_max_attempts": attempts}))
         self.requests = []
         self.fault = None
+        self._sizes = []
         self.client.meta.events.register("before-send.s3", self._intercept)
+        self.client.meta.events.register("after-call.s3", self._weigh)
+
+    @property
+    def downloaded(self):
+        return sum(self._sizes)
 
     def send(self, request):
         return URLLib3Session().send(request)
@@ -38,6 +44,9 @@ class S3Wire:
         operation = event_name.rpartition(".")[2]
         self.requests.append((operation, request.url))
         return self.fault(operation, request) if self.fault else None
+
+    def _weigh(self, http_response, parsed, **_):
+        self._sizes.append(parsed["ContentLength"] if "Body" in parsed else len(http_response.content))
 
 
 class HttpWire(httpx.MockTransport):

@@ -28,6 +28,9 @@ _Log = TypeVar("_Log", bound=Log)
 
 
 class RemoteStore(Store, forks.Watcher, Generic[_Log]):
+    _refusal_refreshes = False
+    """Whether a commit whose number is taken leaves the log up to date."""
+
     def __init__(self) -> None:
         self._reset()
         forks.watch(self)
@@ -82,7 +85,8 @@ class RemoteStore(Store, forks.Watcher, Generic[_Log]):
                 return frame
             if is_fresh:
                 time.sleep(random.uniform(0, 0.01))
-            self._refresh(log, key)
+            if is_fresh or not (frame and self._refusal_refreshes):
+                self._refresh(log, key)
             is_fresh = True
         raise UnavailableError(f"Other writers kept this session busy for {_CONTENTION_SECONDS} seconds. Try again.")
 

@@ -1,9 +1,10 @@
 """The few S3 requests that the store makes, with their failures explained."""
 
+import logging
 import random
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -19,6 +20,11 @@ from .connection import Connection
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+logger = logging.getLogger(__name__)
+
+LATEST_ARRIVAL = 900
+"""S3 refuses a request that was signed more seconds ago than this, so nothing of a killed writer's comes later."""
 
 _RACE_TRIES = 10
 _DELETE_TRIES = 3
@@ -37,10 +43,11 @@ class Stored(NamedTuple):
 
 class Version(NamedTuple):
     name: str
-    id: str | None
-    size: int
+    id: str | None = None
+    size: int = 0
     """0 for a delete marker."""
-    is_current: bool
+    is_current: bool = True
+    age: float = 0
 
 
 class Bucket:
@@ -130,16 +137,17 @@ class Bucket:
             except ClientError as error:
                 if _status(error) != 501:
                     raise
-                return [Version(item.name, None, item.size, True) for item in self.objects(prefix, after)]
-        items: list[Any] = [
-            item for page in pages for item in (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
-        ]
-        return [
-            Version(
-                i["Key"].removeprefix(self._prefix), i.get("VersionId"), i.get("Size", 0), i["IsLatest"] and "Size" in i
-            )
-            for i in items
-        ]
+                return [Version(item.name, None, item.size, True, item.age) for item in self.objects(prefix, after)]
+        return [version for page in pages for version in self._versions_in(page)]
+
+    def tidy(self, work: Callable[[], None]) -> None:
+        """Delete what a write can leave for later. After a stall this is not tried, or every write would wait too."""
+        if self._connection.has_stalled:
+            return
+        try:
+            work()
+        except PondError as error:
+            logger.warning("The write goes on, but what it replaces was not deleted: %s", error)
 
     def delete(self, doomed: Sequence[Version]) -> None:
         for start in range(0, len(doomed), _DELETE_BATCH):
@@ -201,11 +209,17 @@ class Bucket:
             yield from self._client.get_paginator("list_objects_v2").paginate(**request)
 
     def _stored_in(self, page: Any) -> list[Stored]:
-        now, found = _server_time(page), []
-        for item in page.get("Contents", ()):
-            age = (now - item["LastModified"]).total_seconds() if now else 0.0
-            found.append(Stored(item["Key"].removeprefix(self._prefix), item["Size"], item.get("ETag", ""), age))
-        return found
+        now = _server_time(page)
+        return [
+            Stored(item["Key"].removeprefix(self._prefix), item["Size"], item.get("ETag", ""), _age(item, now))
+            for item in page.get("Contents", ())
+        ]
+
+    def _versions_in(self, page: Any) -> Iterator[Version]:
+        now = _server_time(page)
+        for item in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
+            name, is_current = item["Key"].removeprefix(self._prefix), item["IsLatest"] and "Size" in item
+            yield Version(name, item.get("VersionId"), item.get("Size", 0), is_current, _age(item, now))
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
@@ -278,6 +292,10 @@ def _is_about_kms(message: str) -> bool:
 
 def _status(error: ClientError) -> int | None:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _age(item: Any, now: datetime | None) -> float:
+    return (now - item["LastModified"]).total_seconds() if now else 0.0
 
 
 def _server_time(response: Any) -> datetime | None:

@@ -28,6 +28,7 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS cached_depths (
         project TEXT, session TEXT, number INTEGER NOT NULL, writer TEXT, needs INTEGER NOT NULL,
         omitted INTEGER NOT NULL, PRIMARY KEY (project, session));
+    CREATE TABLE IF NOT EXISTS cached_audits (at REAL, project TEXT, PRIMARY KEY (at, project));
     CREATE INDEX IF NOT EXISTS cached_omissions ON cached_depths (project) WHERE omitted;
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
 """
@@ -137,6 +138,19 @@ class Cache:
                     return False
                 connection.executemany("INSERT OR REPLACE INTO cached_projects VALUES (?, ?)", markers.items())
         return True
+
+    def audits_due(self, project_digest: str | None, now: float) -> list[str]:
+        """The projects whose logs are to be listed, for any commit that no head told of."""
+        query = "SELECT DISTINCT project FROM cached_audits WHERE at <= ?2 AND (?1 IS NULL OR project = ?1)"
+        return [project for (project,) in self._rows(query, project_digest, now)]
+
+    def note_audits(self, done: list[str], now: float, planned: dict[str, float]) -> None:
+        if done or planned:
+            with self.store.database.writing() as connection:
+                connection.executemany(
+                    "DELETE FROM cached_audits WHERE at <= ? AND project = ?", [(now, p) for p in done]
+                )
+                connection.executemany("INSERT OR IGNORE INTO cached_audits VALUES (?2, ?1)", planned.items())
 
     def checked(self) -> dict[str, float]:
         """For each project that has text here, when it was last known to be current."""

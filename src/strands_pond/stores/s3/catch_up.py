@@ -1,5 +1,6 @@
 """Bringing the cache up to date with the bucket, in one request if nothing has changed."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -14,9 +15,10 @@ from ...log import Head
 from ...system.threads import PARALLEL_REQUESTS, in_parallel
 from ..frames import Digests
 from ..sqlite.store import SqliteStore
-from .bucket import Bucket
+from .bucket import LATEST_ARRIVAL, Bucket
 from .cache import Cache
-from .catalog import LEASE_SECONDS, Catalog
+from .catalog import Catalog
+from .heads import LEASE_SECONDS, Marker
 from .layout import Need
 from .logs import S3Log, stored_logs, stored_projects
 from .mirroring import Copy, Wanted
@@ -24,6 +26,8 @@ from .mirroring import Copy, Wanted
 _Answer = TypeVar("_Answer")
 
 _BATCH = 4 * PARALLEL_REQUESTS
+_AUDIT_SECONDS = 300
+"""The logs of a project that is written all the time are listed no more often than this."""
 
 _last_written: WeakValueDictionary[tuple[Path, Digests], S3Log] = WeakValueDictionary()
 """By cache and session, so that each handle in this process sees the others' writes at once."""
@@ -68,11 +72,13 @@ class CatchUp:
     def _update(self, project_digest: str | None, needs: int, exact: bool) -> dict[str, str]:
         """It returns the new markers of the projects that are now up to date."""
         markers, known = self._catalog.markers(project_digest), self._cache.markers(project_digest)
-        changed = [project for project in markers | known if markers.get(project, "") != known.get(project, "")]
+        tags, now = {project: marker.tag for project, marker in markers.items()}, time.time()
+        changed = [project for project in tags | known if tags.get(project, "") != known.get(project, "")]
+        audits = self._cache.audits_due(project_digest, now)
         stale = chain(
             self._cache.lacking(project_digest, needs),
             self._leased(project_digest),
-            *in_parallel(self._behind, stored_projects(self._bucket, project_digest) if exact else ()),
+            *in_parallel(self._behind, stored_projects(self._bucket, project_digest) if exact else audits),
             *in_parallel(self._announced, changed),
         )
         wanted, awaited = {session.digests: session for session in stale}, set[str]()
@@ -82,8 +88,9 @@ class CatchUp:
             copies = in_parallel(partial(self._read, needs), queue[start : start + _BATCH])
             self._cache.update(copies)
             awaited.update(copy.digests[0] for copy in copies if copy.is_awaited)
+        self._cache.note_audits(audits, now, _audits_after({p: markers[p] for p in changed if p in markers}))
         # A project with a commit on its way is listed again next time, since its writer may never say more.
-        return {project: markers.get(project, "") for project in changed if project not in awaited}
+        return {project: tags.get(project, "") for project in changed if project not in awaited}
 
     def _leased(self, project_digest: str | None) -> Iterator[Wanted]:
         """A session that was read under a lease is read again when that ends, or when this process writes to it."""
@@ -120,6 +127,16 @@ class CatchUp:
     def _copy(self, log: S3Log, wanted: Wanted, read_at: float, needs: int) -> Copy:
         cached = self._cache.depth(log.digests)
         return log.patiently(lambda: Copy.of(log, wanted, read_at, cached, needs))
+
+
+def _audits_after(markers: dict[str, Marker]) -> dict[str, float]:
+    """When to list these projects' logs. A writer that is killed during a lease may leave a commit in the network."""
+    waits = {project: LEASE_SECONDS + 1 + LATEST_ARRIVAL - marker.age for project, marker in markers.items()}
+    return {
+        project: math.ceil((time.time() + wait) / _AUDIT_SECONDS) * _AUDIT_SECONDS
+        for project, wait in waits.items()
+        if wait > 0
+    }
 
 
 def _once_more(digests: Digests) -> Wanted:

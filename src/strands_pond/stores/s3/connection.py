@@ -15,7 +15,8 @@ from .. import Options
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-_WAIT_SECONDS = 8.0
+_WAIT_SECONDS = 6.0
+"""A call waits at most four times: twice for a delete that it can do without, then for a commit and its check."""
 _PATIENT_SECONDS = 60.0
 _OUTAGE_SECONDS = 30.0
 
@@ -33,6 +34,11 @@ class Connection:
             session, seconds = options.boto_session or boto3.Session(), options.timeout or _WAIT_SECONDS
             self.client = self._new_client(session, seconds)
             self.patient_client = self._new_client(session, max(seconds, _PATIENT_SECONDS))
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether a request has lately been given up for want of an answer."""
+        return time.monotonic() < self._gave_up_at + _OUTAGE_SECONDS
 
     def drop(self) -> None:
         self.client.close()
@@ -57,9 +63,9 @@ class Connection:
         """
         if not _is_stall(caught_exception):
             return None
-        context, now = request_dict["context"], time.monotonic()
-        if context.get("has_stalled") or now < self._gave_up_at + _OUTAGE_SECONDS:
-            self._gave_up_at = now
+        context = request_dict["context"]
+        if context.get("has_stalled") or self.has_stalled:
+            self._gave_up_at = time.monotonic()
             return False
         context["has_stalled"] = True
         return None

@@ -49,7 +49,7 @@ class Expiry:
                 self._due = min(self._due, at + TRUSTED_SECONDS)
                 continue
             can_ask = markers is not None and project_digest in (None, project)
-            if not (markers and project in known and markers.get(project) == known[project]):
+            if not (markers and project in markers and markers[project].tag == known.get(project)):
                 self._evict_changed(project, can_ask)
             confirmed.append(project)
         self._cache.note_checked(confirmed, now)

@@ -14,7 +14,8 @@ does not refer to is deleted in only three cases:
 - The pack's maker wrote its last commit, and then finds nothing newer. The next commit is then its own or a handover,
   so whoever makes the next pack will have seen this one.
 
-A pack that is being uploaded during a purge would bring the text back, so the purge takes its name with a blank.
+A pack that arrived after a purge would bring the text back, and its writer may have been killed. So whoever packs past
+one that is due takes its name with a blank, which stays until no such request can arrive.
 """
 
 import math
@@ -30,7 +31,7 @@ from ...errors import DamagedError, PondError
 from ...log import Head
 from ...system.threads import in_parallel
 from ..frames import Digests, Frame, Log
-from .bucket import Bucket, Stored, Version
+from .bucket import LATEST_ARRIVAL, Bucket, Stored, Version
 from .contents import Contents
 from .layout import SMALL_COMMIT, Holder, Layer, locate, pages_in, tail_needed
 from .names import Item, Pack, as_holder, cover, last_of, log_folder, name_of, parse, project_folder
@@ -56,8 +57,8 @@ class StoredLog(NamedTuple):
     number: int
     age: float
     """That of its latest commit."""
-    has_leftovers: bool
-    """Whether it has objects that its pack may have replaced."""
+    leftovers: set[Item]
+    """The objects that its pack may have replaced."""
 
 
 def stored_projects(bucket: Bucket, project_digest: str | None) -> list[str]:
@@ -74,7 +75,8 @@ def stored_logs(bucket: Bucket, project_digest: str) -> dict[Digests, StoredLog]
     def summary(items: dict[Item, Stored]) -> StoredLog:
         number, whole = max(map(last_of, items)), next(iter(cover(items)), Pack(0, 0))
         age = max(stored.age for item, stored in items.items() if last_of(item) == number)
-        return StoredLog(number, age, any(i != whole and s.size and last_of(i) <= whole.last for i, s in items.items()))
+        leftovers = {i for i, stored in items.items() if i != whole and stored.size and last_of(i) <= whole.last}
+        return StoredLog(number, age, leftovers)
 
     return {digests: summary(items) for digests, items in found.items()}
 
@@ -92,10 +94,12 @@ class S3Log(Log):
         """Its number and head, for those who look without its lock."""
         self.announced = ""
         """The name of the head that this process last wrote."""
+        self.pointed_at = 0
+        """If that is a pointer, its commit, which listings read."""
         self.expected = 0
         """The commit that this process last gave notice of."""
         self.outdated: list[Version] = []
-        """If that notice is conditional, the heads that it replaces."""
+        """If that notice is a pointer, the heads that it replaces."""
         self.lease_ends = -math.inf
         self.purge_orders: list[str] = []
         """Those that this process has to carry out."""
@@ -107,6 +111,9 @@ class S3Log(Log):
 
     def view(self) -> S3View | None:
         return S3View(self, self.current) if self.current else None
+
+    def as_head(self) -> Frame:
+        return Frame(self.number, self.number, self.current, tombstones=self.tombstones)
 
     def reset(self) -> None:
         super().reset()
@@ -159,11 +166,12 @@ class S3Log(Log):
         self.writers = dict.fromkeys([1, *(item for item in items if isinstance(item, int))], "")
         self.is_loaded = True
 
-    def commit(self, frame: Frame) -> bool:
-        number = frame.last
-        is_handover = self.writer_of(self.number) != self._token
-        frame.writers = {number: self._token} if is_handover else {}
-        made = make_commit(self.contents, self.current, frame)
+    def prepare(self, frame: Frame) -> Made:
+        frame.writers = {} if self.writer_of(self.number) == self._token else {frame.last: self._token}
+        return make_commit(self.contents, self.current, frame)
+
+    def commit(self, made: Made) -> bool:
+        number, is_handover = made.layer.frame.last, bool(made.layer.frame.writers)
         self._keep(made)
         try:
             created = self._bucket.create(self._folder + name_of(number), made.data)
@@ -185,10 +193,12 @@ class S3Log(Log):
     def compact(self, thrifty: bool = False) -> None:
         """Pack the latest commits, and leave out what a purge has to remove. Then delete what the pack replaces."""
         # Sweeping takes two requests, so routine compaction leaves it to every other pack.
-        is_sweep_due = not thrifty or self._is_heavy or self.number // COMMITS_PER_PACK % 2
+        is_sweep_due = self._is_heavy or self.number // COMMITS_PER_PACK % 2
         self.patiently(self._pack)
-        if is_sweep_due:
-            self.sweep(after=self.number - _MANY_OBJECTS if thrifty and self._is_crowded else 0)
+        if not thrifty:
+            self.sweep()
+        elif is_sweep_due:
+            self._bucket.tidy(lambda: self.sweep(after=self.number - _MANY_OBJECTS if self._is_crowded else 0))
 
     def sweep(self, unheard: int = 0, after: int = 0) -> None:
         """Remove every version of every object that is of no more use, such as this writer's `unheard` commit."""
@@ -209,13 +219,18 @@ class S3Log(Log):
             if isinstance(item, Pack):
                 # The pack at a purge is the first that is clean, so another writer may be building on it.
                 return item.last < safe_up_to
+            if item == self.pointed_at >= self.purged_at and item != unheard:
+                return False
             return item <= safe_up_to or item == unheard or size <= SMALL_COMMIT
 
         doomed: list[Version] = []
         fences: list[Version] = []
         for version, item in found:
             is_blank = version.is_current and not version.size
-            if not is_blank and is_useless(item, version.size):
+            if is_blank:
+                if isinstance(item, Pack) and item.last < packed and version.age > LATEST_ARRIVAL:
+                    doomed.append(version)
+            elif is_useless(item, version.size):
                 if item not in self.writers:
                     doomed.append(version)
                 elif version.size:
@@ -269,7 +284,7 @@ class S3Log(Log):
         purge = self._needs_purging
         if self._packed == self.number and not purge:
             return
-        unwanted = [self._folder + pack.name for pack in self._packs_due if pack.last < self.purged_at]
+        unwanted = [self._folder + pack.name for pack in self._packs_due if pack.last < self.number]
         frame = Frame(1, self.number, self.current, [], self.purged_at, self.tombstones, dict(self.writers))
         pack, made = Pack.up_to(self.number), make_pack(self.contents, frame, purge)
         self._keep(made)
@@ -296,7 +311,7 @@ class S3Log(Log):
         self._layers[item], self._ranges.tails[as_holder(item)] = layer, layer.tail
         pages = sum(1 for _ in pages_in(layer.sections))
         self.size += self.contents.loose_bytes - loose_before + len(layer.tail[1]) + pages * _PAGE_MEMORY
-        if isinstance(item, int) and (self.needs_packing or frame.purged_at):
+        if isinstance(item, int) and (self.needs_packing or self._needs_purging):
             self._packs_due.append(Pack.up_to(item))
 
     def _versions(self, after: int) -> list[tuple[Version, Item]]:

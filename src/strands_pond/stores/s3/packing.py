@@ -27,6 +27,7 @@ from .layout import (
     encode_page,
     extents_of,
     rows_of,
+    tail_needed,
 )
 from .outlines import SHORT, described
 from .ranges import digest_of
@@ -53,12 +54,27 @@ class Made(NamedTuple):
     layer: Layer
     pieces: dict[Extent, bytes]
 
+    @property
+    def frame_range(self) -> range:
+        """The bytes that decode as its frame."""
+        if not self.data.startswith(SIGNATURE):
+            return range(len(self.data))
+        frame = self.layer.frame.encode()
+        # The directory starts with it.
+        start = self.data.index(frame, len(self.data) - (tail_needed(self.data) or 0))
+        return range(start, start + len(frame))
+
+
+def changes_info(before: Head | None, frame: Frame) -> bool:
+    """Whether listings have to be told of the commit."""
+    return bool(frame.purged_at) or not (frame.records and before and frame.head and before.info is frame.head.info)
+
 
 def make_commit(contents: Contents, before: Head | None, frame: Frame) -> Made:
     head = frame.head
     if head is None or sum(len(record.body) for record in frame.records) <= SMALL_COMMIT:
         return Made(frame.encode(), Layer.of(frame), {})
-    keeps_info = before is not None and before.info is head.info
+    keeps_info = not changes_info(before, frame)
     builder, rows = _Builder(frame.last, head.format), rows_of(frame)
     # A project's loose values are read and deleted one by one, and their head has no text.
     is_loose = head.key.session_id == LOOSE
@@ -79,6 +95,7 @@ def make_commit(contents: Contents, before: Head | None, frame: Frame) -> Made:
 def make_pack(contents: Contents, frame: Frame, purge: bool) -> Made:
     """Write the loose rows into pages. With `purge`, refer to no earlier object that has anything else in it."""
     touched = {page.extent for shelf in contents.shelves.values() for page in _touched(shelf)}
+    touched.update(_small_values(contents))
     pages = [page for shelf in contents.shelves.values() for page in shelf.pages]
     uses = _Uses(contents, pages)
     moving = set(uses.movable) if purge else uses.worth_moving(contents.loose_bytes + sum(e.size for e in touched))
@@ -222,6 +239,15 @@ def _holders(page: Page) -> set[Holder]:
 
 def _touched(shelf: Shelf) -> Iterator[Page]:
     return (page for slot in shelf.loose for page in shelf.pages_between(slot, following(slot)))
+
+
+def _small_values(contents: Contents) -> Iterator[Extent]:
+    """Pages such as an agent's state. A restore reads them first, so each pack has them again beside its directory."""
+    pages = (shelf.pages for place, shelf in contents.shelves.items() if not place.is_entries)
+    room = _FEW_VALUES
+    for extent in sorted((only[0].extent for only in pages if len(only) == 1), key=lambda extent: extent.size):
+        if (room := room - extent.size) >= 0 and contents.ranges.at_hand(extent):
+            yield extent
 
 
 def _runs_between(pages: list[Page], rows: list[Row]) -> Iterator[list[Row]]:

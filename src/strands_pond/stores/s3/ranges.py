@@ -44,14 +44,12 @@ class Ranges:
         self._folder = folder
         self.recent = recent
         self.tails: dict[Holder, tuple[int, bytes]] = {}
-        self._around: tuple[int, bytes] = (0, b"")
-        """What came with the last small download. The small pages of an agent's values lie side by side."""
 
     def at_hand(self, extent: Extent) -> bytes | None:
         if data := self.recent.get(self._folder, extent):
             return data
         offset, tail = self.tails.get(extent.holder, (0, b""))
-        if data := _cut(tail, offset, extent) or _cut(self._around[1], self._around[0], extent):
+        if data := _cut(tail, offset, extent):
             self.keep(extent, data)
         return data
 
@@ -72,11 +70,7 @@ class Ranges:
 
     def _download(self, run: list[Extent]) -> dict[Extent, bytes]:
         name, offset = self._folder + name_of(item_of(run[0].holder)), run[0].offset
-        margin = _GAP if _end(run[-1]) - offset < _GAP else 0
-        offset = max(offset - margin, 0)
-        data, found = self._bucket.get(name, range(offset, _end(run[-1]) + margin)) or b"", {}
-        if margin:
-            self._around = (offset, data)
+        data, found = self._bucket.get(name, range(offset, _end(run[-1]))) or b"", {}
         for extent in run:
             if not (piece := _cut(data, offset, extent)):
                 raise MissingError(f"{self._bucket.url}/{name}")

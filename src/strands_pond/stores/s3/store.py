@@ -1,7 +1,6 @@
 """Sessions in a bucket, for any number of hosts."""
 
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,14 +22,17 @@ from .. import Options
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..frames import Digests, Erasure, Frame
 from ..remote import RemoteStore
-from .bucket import Bucket
+from .announcing import Announcer
+from .bucket import LATEST_ARRIVAL, Bucket
 from .cache import Cache
-from .catalog import LEASE_SECONDS, Announcement, Catalog, is_in_doubt
+from .catalog import Catalog
 from .catch_up import CatchUp
 from .expiry import Expiry
+from .heads import LEASE_SECONDS, Announcement, is_in_doubt
 from .layout import Need
 from .logs import S3Log, StoredLog, stored_logs, stored_projects
 from .names import log_folder, project_folder
+from .packing import changes_info
 from .ranges import Recent
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,8 @@ _BYTES_A_SECOND = 8 * MIB
 
 
 class S3Store(RemoteStore[S3Log], Erasing):
+    _refusal_refreshes = True
+
     def __init__(self, url: str, options: Options) -> None:
         self._bucket = Bucket(url, options)
         self._bucket.require_general_purpose()
@@ -85,10 +89,8 @@ class S3Store(RemoteStore[S3Log], Erasing):
         return self._catalog.page(listing, announced, newer)
 
     def find(self, session_id: str) -> list[Key]:
-        listings = in_parallel(
-            lambda p: self._catalog.listed(p, codec.digest(p, session_id)), self._catalog.markers(None)
-        )
-        return [frame.head.key for frame in self._catalog.frames(list(chain(*listings))).values() if frame.head]
+        frames = self._catalog.frames(self._catalog.listed_everywhere(session_id))
+        return [frame.head.key for frame in frames.values() if frame.head]
 
     def versions(self, project: str | None) -> dict[Key, tuple[int, int]]:
         versions = self._catch_up.ask(
@@ -211,20 +213,14 @@ class S3Store(RemoteStore[S3Log], Erasing):
         frame = super()._advance(log, key, patient_next_frame)
         # This runs for a write that changed nothing too: it may be the retry of one that failed from here on.
         is_leased = time.monotonic() < log.lease_ends
-        is_awaited = frame is not None and frame.last == log.expected and is_leased
+        # Caches stop waiting for a commit in the end, though a slow upload may go on.
+        is_noticed = frame and frame.last == log.expected and time.monotonic() < log.lease_ends + LATEST_ARRIVAL / 2
         if log.purge_orders:
-            self._purge(log, signal=not is_awaited)
-        elif is_awaited and log.outdated:
-            self._catalog.confirm(log)
-            self._unannounced.discard(log.digests)
-        elif (frame and _changes_info(before, frame)) or (log.digests in self._unannounced and not is_leased):
-            started, lease_ends = time.monotonic(), log.lease_ends
-            # Caches read the session again when a lease ends, so they need no signal of what is written during one.
-            self._announce(log, signal=not is_leased)
-            if frame:
-                log.lease_ends = lease_ends if is_leased else started + LEASE_SECONDS
-        elif is_awaited:
-            self._unannounced.discard(log.digests)
+            self._purge(log, is_noticed=bool(is_noticed and frame and frame.purged_at))
+        elif is_noticed:
+            self._confirm(log)
+        elif (frame and changes_info(before, frame)) or (log.digests in self._unannounced and not is_leased):
+            self._announce(log, renew=frame is not None)
         if frame and log.needs_packing:
             try:
                 log.compact(thrifty=True)
@@ -234,15 +230,12 @@ class S3Store(RemoteStore[S3Log], Erasing):
 
     def _commit(self, log: S3Log, frame: Frame) -> bool:
         self._require_create_only(log.digests[0])
-        size = sum(len(record.body) for record in frame.records)
-        is_blank = not log.current or frame.purged_at or frame.tombstones != log.tombstones
-        started, head = time.monotonic(), None if is_blank else frame.head
+        made, announced = log.prepare(frame), log.announced
         # An earlier notice may be of a commit that failed, and had this one's number.
-        log.expected, log.outdated = 0, []
-        if needs_notice := started + size / _BYTES_A_SECOND >= log.lease_ends:
-            if not self._catalog.give_notice(log, head, is_conditional=_changes_info(log.current, frame)):
-                return False
-            log.expected, log.lease_ends = frame.last, started + LEASE_SECONDS
+        log.expected = 0
+        is_leased = log.current and time.monotonic() + len(made.data) / _BYTES_A_SECOND < log.lease_ends
+        if not is_leased and not self._announcer.give_notice(log, frame, made):
+            return False
         if frame.purged_at:
             # The order to purge is written first, so that it outlives a process that is killed.
             order = f"{project_folder(log.digests[0])}purges/{log.digests[1]}.{frame.last}"
@@ -250,14 +243,14 @@ class S3Store(RemoteStore[S3Log], Erasing):
             log.purge_orders.append(order)
         self._unannounced.add(log.digests)
         self._catch_up.note_writer(log)
-        with nullcontext() if needs_notice else self._catalog.noticing_delay(log):
-            if log.commit(frame):
+        with self._announcer.noticing_delay(log, frame, made) if is_leased else nullcontext():
+            if log.commit(made):
                 return True
         if frame.purged_at:
             self._purge(log)
-        elif needs_notice and head:
-            # The commit that came first may be an erasure, and the notice has the title.
-            self._catalog.prune(log.digests)
+        elif log.announced != announced and log.purged_at >= frame.last:
+            # The notice may have a title that was erased or redacted just before it.
+            self._announce(log)
         return False
 
     def _erase(self, meant: Head, final: bool, idle_since: int | None) -> bool:
@@ -281,10 +274,13 @@ class S3Store(RemoteStore[S3Log], Erasing):
             salvaged.salvage()
             return self._advance(salvaged, meant.key, erasure) is not None
 
-    def _announce(self, log: S3Log, purge: bool = False, signal: bool = True) -> None:
-        log.lease_ends = -math.inf
+    def _confirm(self, log: S3Log, purge: bool = False) -> None:
+        self._announcer.confirm(log, purge)
+        self._unannounced.discard(log.digests)
+
+    def _announce(self, log: S3Log, purge: bool = False, renew: bool = False) -> None:
         self._unannounced.add(log.digests)
-        self._catalog.announce(log, purge, signal)
+        self._announcer.announce(log, purge, renew)
         self._unannounced.discard(log.digests)
 
     def _announce_as_it_is(self, digests: Digests) -> None:
@@ -294,12 +290,12 @@ class S3Store(RemoteStore[S3Log], Erasing):
             if log.number:
                 self._announce(log)
 
-    def _purge(self, log: S3Log, signal: bool = True) -> None:
+    def _purge(self, log: S3Log, is_noticed: bool = False) -> None:
         """Remove superseded bytes from the bucket and this host's cache, then withdraw the orders."""
         if log.number:
             try:
                 # Other hosts stop showing the text at once, even if it cannot be deleted yet.
-                self._announce(log, purge=True, signal=signal)
+                (self._confirm if is_noticed else self._announce)(log, purge=True)
             finally:
                 self._catch_up.after_purge(log)
             log.compact()
@@ -315,14 +311,18 @@ class S3Store(RemoteStore[S3Log], Erasing):
                 self._advance(log, None, partial(_fence_off, int(number)))
         announced = self._catalog.by_session(project)
         for digests, stored in stored_logs(self._bucket, project).items():
-            if _was_cut_short(announced.get(digests), stored):
+            heads, pointed_at = announced.get(digests, []), 0
+            if _was_cut_short(heads, stored):
                 self._announce_as_it_is(digests)
             # A request that timed out can land at any time, even after what it carries was erased or redacted.
-            elif len(announced[digests]) > 1:
-                self._catalog.prune(digests)
-            if stored.has_leftovers:
+            elif len(heads) > 1:
+                self._announcer.prune(digests)
+            elif heads[0].pointer:
+                pointed_at = heads[0].number + 1
+            if stored.leftovers - {pointed_at}:
                 with self._locked(digests) as log:
                     log.refresh()
+                    log.pointed_at = pointed_at
                     log.sweep()
 
     def _require_create_only(self, project_digest: str) -> None:
@@ -333,8 +333,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
             self._is_safe = True
 
     def _announced(self, project: str | None) -> list[Announcement]:
-        projects = [codec.digest(project)] if project else list(self._catalog.markers(None))
-        return list(chain(*in_parallel(self._catalog.listed, projects)))
+        return self._catalog.listed(codec.digest(project)) if project else self._catalog.listed_everywhere()
 
     def _damage(self, announcement: Announcement) -> str | None:
         try:
@@ -349,6 +348,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
             self._bucket.drop_connections()
         self._recent = Recent(_RECENT_BYTES)
         self._catalog: Catalog = Catalog(self._bucket, self._new_log)
+        self._announcer = Announcer(self._bucket, self._catalog)
         self._cache = Cache(self._cache_path)
         self._catch_up = CatchUp(self._bucket, self._catalog, self._cache, self._locked)
         self._expiry = Expiry(self._cache, self._catalog)
@@ -363,11 +363,7 @@ def _tasks_folder(project_digest: str) -> str:
     return f"{project_folder(project_digest)}tasks/"
 
 
-def _changes_info(before: Head | None, frame: Frame) -> bool:
-    return bool(frame.purged_at) or not (frame.records and before and frame.head and before.info is frame.head.info)
-
-
-def _was_cut_short(heads: list[Announcement] | None, log: StoredLog) -> bool:
+def _was_cut_short(heads: list[Announcement], log: StoredLog) -> bool:
     """Whether the writer of a log's latest commit owes it a head: that changed the info, or came after the lease."""
     if not heads:
         return True
