@@ -120,7 +120,7 @@ class Message(Result, Struct):
     @property
     def text(self) -> str:
         """What was said: no reasoning, tool traffic or injected text."""
-        return "\n".join(part.text for part in self.parts if part.type == "text" and not part.injected)
+        return "\n".join([part.text for part in self.parts if part.type == "text" and not part.injected])
 
     @property
     def tool_text(self) -> str:

@@ -17,7 +17,7 @@ from strands_pond import (
     UnavailableError,
     UnsupportedError,
 )
-from strands_pond.search.words import token
+from strands_pond.search.words import packed, token
 from strands_pond.stores.sqlite import purging
 from strands_pond.testing import REDACTED, Call, Redact
 
@@ -47,7 +47,7 @@ def test_nothing_of_the_session_is_left_even_with_other_handles_open(own_store):
     assert [
         word for word in ("doomed-id", "swordfish", "marlin", "tuna", "halibut", "sardine") if word.encode() in left
     ] == []
-    assert token("swordfish").lower().encode() not in left.lower()
+    assert packed([token("swordfish")]) not in left
     assert pond.erase("doomed-id").sessions == []
     with pytest.raises(ErasedError):
         chat(other, "doomed-id", "back", "no")

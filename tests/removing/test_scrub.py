@@ -13,7 +13,7 @@ from strands.storage import LocalFileStorage
 
 from strands_pond import InvalidInputError, PondSessionManager, PondStorage
 from strands_pond.cli import main
-from strands_pond.search.words import token
+from strands_pond.search.words import packed, token
 from strands_pond.testing import REDACTED, Call
 
 from ..support.agents import agent_on, chat, returning, texts
@@ -70,7 +70,7 @@ def test_it_goes_even_if_it_was_overwritten_before(own_store, session_id):
     assert pond.scrub("swordfish", session_id=session_id).places == []
 
     stored = own_store.raw() + bytes_under(own_store.folder)
-    assert b"swordfish" not in stored and token("swordfish").encode() not in stored
+    assert b"swordfish" not in stored and packed([token("swordfish")]) not in stored
     assert pond.session("chat") == before and agent("Still here").stop_reason == "end_turn"
 
 

@@ -19,7 +19,7 @@ from strands_pond import Pond, UnavailableError
 from strands_pond.clients.strands import slots
 from strands_pond.log import REMOVED, Change, Key, Record
 from strands_pond.search import bulk
-from strands_pond.search.words import TOKEN_BITS, number_of, token, tokenize
+from strands_pond.search.words import TOKEN_BITS, number_of, numbers_in, packed, token, tokenize
 from strands_pond.stores.indexing import segments
 from strands_pond.stores.indexing.inverting import invert
 from strands_pond.stores.sqlite import database, space, sql
@@ -39,7 +39,7 @@ def replace(pond, session_id, position, text, purge=True):
 def is_indexed(pond, word):
     query = f"SELECT count(*) FROM postings WHERE key & {(1 << TOKEN_BITS) - 1} = ?"
     has_list = apsw.Connection(f"{pond.url}-index").execute(query, (number_of(token(word)),)).get
-    return bool(has_list) or token(word).encode() in bytes_under(Path(pond.url).parent)
+    return bool(has_list) or packed([token(word)]) in bytes_under(Path(pond.url).parent)
 
 
 def size_of(store):
@@ -179,7 +179,7 @@ def test_an_index_can_be_deleted_while_another_process_uses_it(pond, first):
     program = f"import strands_pond; pond = strands_pond.Pond({pond.url!r}); {first}; pond.erase('chat')"
     subprocess.run([sys.executable, "-c", program], check=True)
 
-    assert token("swordfish").encode() not in bytes_under(Path(pond.url).parent)
+    assert packed([token("swordfish")]) not in bytes_under(Path(pond.url).parent)
     assert texts(pond.search("heron")) == ["heron"]
 
 
@@ -302,7 +302,7 @@ def test_texts_have_the_same_tokens_together_as_alone(monkeypatch, slot_bits):
     lines[1000:1000] = ["".join(lines[:500]), "a" * 1000]
 
     assert bulk.tokenize_all(lines) == list(map(tokenize, lines))
-    assert bulk.tokenize_all([]) == [] and bulk.tokenize_all(["", "."]) == [("", 0)] * 2
+    assert bulk.tokenize_all([]) == [] and bulk.tokenize_all(["", "."]) == [(b"", 0)] * 2
 
 
 def test_a_long_text_is_tokenized_in_little_memory():
@@ -322,10 +322,10 @@ def test_a_segment_has_each_token_once_for_each_time(count):
     tokenized = [tokenize(line)[0] for line in lines]
     expected = {}
     for place, tokens in enumerate(tokenized):
-        for each in tokens.replace(".", "").split():
-            expected.setdefault(number_of(each), []).append(place)
+        for each in numbers_in(tokens):
+            expected.setdefault(each, []).append(place)
 
-    inverted = invert([(doc, 1, 1, tokens.encode()) for doc, tokens in enumerate(tokenized)])
+    inverted = invert([(doc, 1, 1, tokens) for doc, tokens in enumerate(tokenized)])
 
     assert {number: list(memoryview(places).cast("H")) for number, _, places in inverted.lists} == expected
     assert invert([]).lists == []

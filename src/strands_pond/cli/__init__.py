@@ -47,7 +47,7 @@ def run() -> None:
     # What the imports made lives until the end. Left to the collector, it would add a tenth to a short command.
     gc.freeze()
     # Records make many objects and hardly any cycles.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # NumPy would start a spinning thread for each core, and nothing here has a use for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     main(prog_name="strands-pond")

@@ -66,6 +66,8 @@ class Job(Protocol):
 
     def was_erased(self, session_id: str) -> bool: ...
 
+    def was_any_erased(self) -> bool: ...
+
     def passes_over(self, source: str, key: Key) -> bool:
         """Whether the session was erased, so that its files need not be read. It is then in the report."""
 

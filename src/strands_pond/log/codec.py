@@ -84,7 +84,9 @@ def parse_input(text: bytes) -> Any:
         raise _too_deep("The JSON") from None
     except ValueError as error:
         raise InvalidInputError(f"Not valid JSON: {error}") from None
-    if text.count(b"[") + text.count(b"{") > MAX_NESTING:
+    # In a short text, counting brackets is quicker than going through the value.
+    may_be_deep = len(text) > 10 * MAX_NESTING or text.count(b"[") + text.count(b"{") > MAX_NESTING
+    if may_be_deep and not _is_plain(value, MAX_NESTING):
         _Flattener("The JSON").visit(value)
     return value
 

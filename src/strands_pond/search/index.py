@@ -127,8 +127,8 @@ class Documents(Protocol):
     def said_on(self, days: Iterable[int], limit: int) -> Iterable[Turn]:
         """The latest documents of these days that pass the filters."""
 
-    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, str]]:
-        """Each document with its tokens."""
+    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, bytes]]:
+        """Each document with its tokens, packed."""
 
     def texts(self, docs: Sequence[int]) -> Iterable[str]:
         """Each document's text, from its record. It is empty if that cannot be read."""

@@ -18,6 +18,7 @@ from .index import Column, Documents, Postings, Turn
 from .prefixes import Prefix
 from .query import Query
 from .scores import Scores
+from .words import packed
 
 # The usual values for short passages, where length says little about relevance, and then for long documents.
 _K1, _B = 0.9, 0.4
@@ -151,7 +152,8 @@ class Matches:
     def _by_all_terms(self) -> dict[int, float]:
         scores = dict.fromkeys(self.turns, 0.0) | self.by_rare_terms.of(self.turns)
         if self._common and (tokens := dict(self._documents.tokens(self.turns))):
-            counts = np.array([[each.count(term) for each in tokens.values()] for term in self._common])
+            common = [packed([term]) for term in self._common]
+            counts = np.array([[each.count(term) for each in tokens.values()] for term in common])
             lengths = np.array([self.turns[doc].length for doc in tokens]) * self._per_word
             gains = np.array(list(self._common.values()))[:, None] * _gain(counts, lengths, _K1, _B)
             for doc, gain in zip(tokens, gains.sum(axis=0).tolist(), strict=True):

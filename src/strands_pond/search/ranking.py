@@ -14,6 +14,7 @@ from .dates import Days, day_of
 from .index import Asks, Corpus, Documents, Search, Turn
 from .keyword import Matches, passing
 from .query import Query, parse
+from .words import packed
 
 if TYPE_CHECKING:
     from .semantic import Cosines, Meaning
@@ -143,8 +144,9 @@ class _Blend:
             scores[doc] += setting(turn) + _form(min(turn.length, _LONGEST), turn.asks)
         if query.verbatim:
             best = sorted(self._own, key=self._own.__getitem__, reverse=True)[: max(2 * self._limit, _VERBATIM_CHECKED)]
+            verbatim = [packed(term.split()) for term in query.verbatim]
             for doc, tokens in self._documents.tokens({*best, *self._matches.likely_verbatim}):
-                self.scores[doc] += _VERBATIM * sum(term in tokens for term in query.verbatim)
+                self.scores[doc] += _VERBATIM * sum(term in tokens for term in verbatim)
 
     def _lend(self, matches: list[int]) -> None:
         """Among each of these matches and the turns around it, all lend to one another."""

@@ -1,18 +1,20 @@
 """Text to tokens.
 
 A token is a short hash of a word's stem. The index therefore shows no text, though anyone with a dictionary can work
-out which word a token stands for. All tokens have one width, so counting a substring counts a word or a phrase.
+out which word a token stands for. A text's tokens are kept *packed*, end to end, so counting a substring counts a word
+or a phrase.
 """
 
 import re
+import string
 import unicodedata
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import snowballstemmer
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from ..log.codec import to_bytes, to_text
 from ..system import forks
@@ -20,11 +22,11 @@ from .english import BASE_FORMS
 
 TOKEN_WIDTH = 7
 TOKEN_BITS = 6 * TOKEN_WIDTH
-BREAK = "."
-"""Stands between two tokens that no phrase spans."""
+PACKED_BYTES = 6
 
-# A token's bits are 6 for its stem's first two letters, 6 for the first four, and these for the whole.
-_OWN_BITS = TOKEN_BITS - 12
+# A token is in base 64: a digit for its stem's first two letters, one for the first four, and these for the whole.
+_OWN_DIGITS = TOKEN_WIDTH - 2
+_DIGITS = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/"
 
 # Thai, Lao, symbols, kana, Han, Hangul and emoji: each character is a word, and neighbours also form pairs.
 _UNSPACED = (
@@ -82,28 +84,35 @@ def stem_of(word: str) -> str:
 @lru_cache(maxsize=100_000)
 def token(word: str) -> str:
     stem = stem_of(word)
-    return token_from(_opening(stem[:4]) | xxh3_64_intdigest(to_bytes(stem)) >> 64 - _OWN_BITS)
+    return _opening(stem[:4]) + b2a_base64(xxh3_64_digest(stem.encode())).decode()[:_OWN_DIGITS]
+
+
+def packed(tokens: Iterable[str]) -> bytes:
+    """Each token's number, in `PACKED_BYTES`."""
+    return a2b_base64(_DIGITS[0].join(["", *tokens]))
+
+
+def numbers_in(tokens: bytes) -> list[int]:
+    return [int.from_bytes(tokens[at : at + PACKED_BYTES], "big") for at in range(0, len(tokens), PACKED_BYTES)]
 
 
 def token_from(number: int) -> str:
-    return b2a_base64((number << 6).to_bytes(6, "big"))[:TOKEN_WIDTH].decode()
+    return b2a_base64(number.to_bytes(PACKED_BYTES, "big")).decode()[1:-1]
 
 
 def number_of(token: str) -> int:
-    return int.from_bytes(a2b_base64(token + "A"), "big") >> 6
+    return int.from_bytes(packed([token]), "big")
 
 
 def numbers_starting(letters: str) -> range:
     """The token of a stem that starts with these letters, two or more, is among these numbers. So are some others."""
-    bits = _OWN_BITS if len(letters) >= 4 else _OWN_BITS + 6
-    first = _opening(letters[:4]) >> bits << bits
-    return range(first, first + (1 << bits))
+    digits = _opening(letters[:4])[: 2 if len(letters) >= 4 else 1]
+    first, last = (number_of(digits.ljust(TOKEN_WIDTH, filler)) for filler in "A/")
+    return range(first, last + 1)
 
 
-@lru_cache(maxsize=20_000)
-def _opening(letters: str) -> int:
-    two, four = xxh3_64_intdigest(to_bytes(letters[:2])), xxh3_64_intdigest(to_bytes(letters))
-    return (two % 64 << 6 | four % 64) << _OWN_BITS
+def _opening(letters: str) -> str:
+    return _DIGITS[xxh3_64_intdigest(letters[:2].encode()) % 64] + _DIGITS[xxh3_64_intdigest(letters.encode()) % 64]
 
 
 def character_pairs(text: str) -> list[str]:
@@ -117,24 +126,31 @@ def humps(word: str) -> list[str]:
     return pieces if len(pieces) > 1 else []
 
 
-Tokens = tuple[str, str]
-"""Those of some text in order; then its humps and pairs, after breaks. Each token has a space before it."""
+def taken_apart(chunk: str) -> tuple[Sequence[str], Sequence[str]]:
+    """The words of a *chunk*, a run between spaces and punctuation; and its humps and pairs.
+
+    Those come after a *break*, an empty word that no phrase spans.
+    """
+    if chunk.isascii() and chunk.isalnum():
+        found, asides = [chunk], () if chunk[1:].islower() or chunk.isdigit() or chunk.isupper() else humps(chunk)
+    elif not chunk.isascii() and len(pieces := chunk.split()) > 1:
+        in_order, all_asides = zip(*map(taken_apart, pieces), strict=True)
+        return list(chain(*in_order)), list(chain(*all_asides))
+    else:
+        found = words(chunk)
+        asides = [hump for word in found if not word.islower() for hump in humps(word)]
+        asides += [] if chunk.isascii() else character_pairs(chunk)
+    return found, asides and ["", *asides]
+
+
+Tokens = tuple[bytes, bytes]
+"""Those of some text's words; and those of its breaks, humps and pairs."""
 
 
 class _Chunks(dict[str, Tokens]):
-    """The tokens of each *chunk*, a run between spaces and punctuation."""
-
     def __missing__(self, chunk: str) -> Tokens:
-        if chunk.isascii() and chunk.isalnum():
-            is_plain = chunk[1:].islower() or chunk.isdigit() or chunk.isupper()
-            tokens = " " + token(chunk), "" if is_plain else _after_break(humps(chunk))
-        elif not chunk.isascii() and len(pieces := chunk.split()) > 1:
-            tokens = joined(tokens_by_chunk(pieces))
-        else:
-            found = words(chunk)
-            asides = [hump for word in found if not word.islower() for hump in humps(word)]
-            asides += [] if chunk.isascii() else character_pairs(chunk)
-            tokens = " ".join(["", *map(token, found)]), _after_break(asides)
+        found, asides = taken_apart(chunk)
+        tokens = packed(map(token, found)), packed(map(token, asides)) if asides else b""
         if len(chunk) <= 64:
             if len(self) >= 300_000:
                 self.clear()
@@ -145,32 +161,20 @@ class _Chunks(dict[str, Tokens]):
 _chunks = _Chunks()
 
 
-def _after_break(asides: list[str]) -> str:
-    return " ".join(["", BREAK, *map(token, asides)]) if asides else ""
-
-
 def spaced(text: str) -> str:
     """The text with spaces between its chunks, each of which stays in its place."""
     return to_text(to_bytes(text).translate(TO_SPACES))
 
 
-def tokens_in(chunk: str) -> list[str]:
-    return "".join(_chunks[chunk]).replace(BREAK, "").split()
+def tokens_in(chunk: str) -> bytes:
+    return b"".join(_chunks[chunk])
 
 
-def tokenize(text: str) -> tuple[str, int]:
+def tokenize(text: str) -> tuple[bytes, int]:
     """A text's tokens in order, then its pairs and humps, with breaks between; and its length."""
-    return with_length(joined(tokens_by_chunk(spaced(text).split())))
+    return joined(list(map(_chunks.__getitem__, spaced(text).split())))
 
 
-def tokens_by_chunk(chunks: Iterable[str]) -> list[Tokens]:
-    return list(map(_chunks.__getitem__, chunks))
-
-
-def joined(pieces: list[Tokens]) -> Tokens:
-    return "".join([in_order for in_order, _ in pieces]), "".join([asides for _, asides in pieces])
-
-
-def with_length(tokens: Tokens) -> tuple[str, int]:
-    in_order, asides = tokens
-    return in_order + asides, len(in_order) // (TOKEN_WIDTH + 1)
+def joined(pieces: list[Tokens]) -> tuple[bytes, int]:
+    in_order = b"".join([tokens for tokens, _ in pieces])
+    return in_order + b"".join([asides for _, asides in pieces]), len(in_order) // PACKED_BYTES

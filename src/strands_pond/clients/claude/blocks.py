@@ -15,8 +15,10 @@ def parts_of(content: Any, unknown: list[str]) -> list[Part]:
         return []
     if isinstance(content, str):
         return [Part("text", content)]
-    blocks = content if isinstance(content, list) else [content]
-    return [part for block in blocks for part in _parts_of_block(as_object(block), unknown)]
+    parts: list[Part] = []
+    for block in content if isinstance(content, list) else [content]:
+        parts += _parts_of_block(as_object(block), unknown)
+    return parts
 
 
 def _parts_of_block(block: Json, unknown: list[str]) -> Iterator[Part]:

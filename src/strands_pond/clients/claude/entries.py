@@ -22,12 +22,13 @@ def to_message(entry: Json) -> Message | None:
     kind = kinds.name_of(entry.get("type"))
     if kind in kinds.BOOKKEEPING_ENTRIES:
         return None
+    body = obj(entry, "message")
     if entry.get("agentId") == _SIDE_CALLS:
         message = _side_call(entry)
     elif kind == "assistant":
-        message = _reply(obj(entry, "message"))
+        message = _reply(body)
     elif kind == "user":
-        message = _prompt(obj(entry, "message").get("content"), entry)
+        message = _prompt(body.get("content"), entry)
     elif kind == "attachment":
         message = _attachment(obj(entry, "attachment"))
     elif kind == "system":
@@ -35,7 +36,7 @@ def to_message(entry: Json) -> Message | None:
         return Message("system", [], unknown=[subtype]) if subtype and subtype not in kinds.NOTICES else None
     else:
         return Message("system", [], unknown=[kind])
-    if kind in ("user", "assistant") and "content" not in obj(entry, "message"):
+    if "content" not in body and kind in ("user", "assistant"):
         message.unknown.append(kind)
     message.created_at = clock.parse(entry.get("timestamp"))
     return message if message.parts or message.unknown or message.usage else None
@@ -54,7 +55,8 @@ def is_prompt(entry: Json) -> bool:
 
 def _reply(body: Json) -> Message:
     unknown: list[str] = []
-    parts = parts_of(body.get(UNSENT), unknown) + parts_of(body.get("content"), unknown)
+    parts = parts_of(body[UNSENT], unknown) if UNSENT in body else []
+    parts += parts_of(body.get("content"), unknown)
     model = text(body, "model")
     if model == _SYNTHETIC:
         return Message("assistant", _injected(parts), unknown=unknown)
@@ -64,15 +66,13 @@ def _reply(body: Json) -> Message:
 
 def _prompt(content: object, holder: Json) -> Message:
     unknown: list[str] = []
-    parts = [
-        piece
-        for part in parts_of(content, unknown)
-        for piece in (user_parts(part.text) if part.type == "text" else [part])
-    ]
+    parts, has_result = [], False
+    for part in parts_of(content, unknown):
+        parts += user_parts(part.text) if part.type == "text" else [part]
+        has_result |= part.type == "tool_result"
     if holder.get("isMeta") or holder.get("isCompactSummary") or holder.get("promptSource") == "system":
         _injected(parts)
-    is_result = any(part.type == "tool_result" for part in parts) and not Message("user", parts).text
-    role: Role = "tool" if is_result else "user"
+    role: Role = "tool" if has_result and not Message("user", parts).text else "user"
     return Message(role, parts, unknown=unknown)
 
 
@@ -101,7 +101,7 @@ def _usage(reported: Json, response: str) -> Usage | None:
         return None
     usage = _add(Usage(response_id=response), reported)
     # The totals leave out the steps in which an advisor was consulted, or the API compacted the conversation.
-    for step in objects(reported, "iterations"):
+    for step in objects(reported, "iterations") if "iterations" in reported else ():
         if step.get("type") == "advisor_message":
             _add(usage.others.setdefault(text(step, "model") or "advisor", Usage()), step)
         elif step.get("type") == "compaction":

@@ -96,7 +96,7 @@ def origin_in(entries: list[Json], session_id: str) -> str | None:
 
 def copied_from(entry: Json, session_id: str) -> str:
     """The other session that the entry names as its own, if it does."""
-    if _MARKS.isdisjoint(entry) and entry.get("sessionId") == session_id:
+    if entry.keys().isdisjoint(_MARKS) and entry.get("sessionId") == session_id:
         return ""
     names = (
         text(obj(entry, "forkedFrom"), "sessionId"),

@@ -100,8 +100,10 @@ class ClaudeImporter(Importer):
         """Whether it may have a copy of an erased session."""
         if self.job.was_erased(key.session_id) or file.skip_imported(self.job, key, MAIN, _ID):
             return False
-        family = forks.with_family(Info(SOURCE, 0), key.session_id, file.first_run())
-        if not (relatives := self.job.erased_relatives(key, family)):
+        entries = file.first_run() if self.job.was_any_erased() else []
+        if not (
+            relatives := self.job.erased_relatives(key, forks.with_family(Info(SOURCE, 0), key.session_id, entries))
+        ):
             return False
         with self.job.read(key) as view:
             stored = erased.stored_uuids(view)

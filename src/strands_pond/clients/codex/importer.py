@@ -48,19 +48,19 @@ class CodexImporter(Importer):
         return [home / NAME_INDEX] if home and (home / NAME_INDEX).is_file() else []
 
     def take(self, path: Path) -> bool:
-        if not path.is_file():
+        if not ((path.name == NAME_INDEX or DOCUMENT_NAME.fullmatch(path.name)) and path.is_file()):
             return False
         if path.name == NAME_INDEX:
             self._names(path).update_stored()
-        elif not DOCUMENT_NAME.fullmatch(path.name):
-            return False
         elif not self.job.is_unchanged(stamp := file_stamp(path)):
             self._take_document(Document(path, stamp))
         return True
 
     def take_lines(self, file: LineFile) -> bool:
-        path, opening = file.path, [parse(line.entry) for line in file.opening]
-        header, named = header_in(opening), ids_in(path.name).thread
+        path, named = file.path, ids_in(file.path.name).thread
+        if not named and all("payload" not in line.entry and line.entry.get("type") for line in file.opening):
+            return False
+        header = header_in(opening := [parse(line.entry) for line in file.opening])
         if not (opening and (named or (header.payload and not header.is_bare) or _is_bare_rollout(opening))):
             return False
         if not (thread_id := text(header.payload, "id") or named):

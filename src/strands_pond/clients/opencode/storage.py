@@ -25,7 +25,7 @@ from .exports import import_export
 
 
 def is_session_file(path: Path) -> bool:
-    return path.match("session/*/ses_*.json") and _folders_of(path)[0].parent.is_dir()
+    return path.suffix == ".json" and path.match("session/*/ses_*.json") and _folders_of(path)[0].parent.is_dir()
 
 
 def sessions_with(path: Path) -> list[Path]:

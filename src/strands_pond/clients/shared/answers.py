@@ -67,7 +67,7 @@ class AnswerFilter:
 
     def __call__(self, lines: Iterable[Line]) -> Iterator[Line]:
         for line in lines:
-            self._recent.append(self._filtered(line) if self._logged or _MARK in line.body else line)
+            self._recent.append(self._filtered(line) if self._logged or line.body.find(_MARK) >= 0 else line)
             yield self._recent[-1]
 
     def _filtered(self, line: Line) -> Line:

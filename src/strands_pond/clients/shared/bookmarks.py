@@ -81,7 +81,7 @@ class Prefix(Container[str]):
         file.seek(self.cursor.offset)
         while lines := file.read(min(MIB, stop - self.cursor.offset)):
             lines += file.readline(stop - file.tell())
-            self.cursor.advance(lines)
+            self.cursor.advance(lines, lines.count(b"\n"))
             self._ids.update(self._pattern.findall(lines) if self._pattern else ())
         status = os.fstat(file.fileno())
         self._edges, self._size, self._time = self._read_edges(file), status.st_size, status.st_mtime_ns

@@ -21,7 +21,8 @@ def object_in(record: Record) -> Json:
 
 
 def obj(holder: Json, name: str) -> Json:
-    return as_object(holder.get(name))
+    value = holder.get(name)
+    return value if isinstance(value, dict) else {}
 
 
 def objects(holder: Json, name: str) -> list[Json]:
@@ -52,7 +53,7 @@ def kind_of(holder: Json, field: str = "type") -> str:
 
 def count(holder: Json, name: str) -> int:
     value = holder.get(name)
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else 0
+    return int(value) if value and isinstance(value, (int, float)) and 0 <= value < 2**53 else 0
 
 
 def base64_file(media_type: str, encoded: str, name: str = "") -> Part:

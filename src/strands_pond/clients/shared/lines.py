@@ -61,9 +61,9 @@ class Cursor(Struct):
     def checksum(self) -> int:
         return self._hash.intdigest() % 2**53
 
-    def advance(self, data: bytes) -> None:
+    def advance(self, data: bytes, lines: int) -> None:
         self.offset += len(data)
-        self.lines += data.count(b"\n")
+        self.lines += lines
         self._hash.update(data)
 
     def copy(self) -> "Cursor":
@@ -91,7 +91,7 @@ def _lines(path: Path, file: BufferedIOBase, problems: list[str], cursor: Cursor
         if not (body := raw.removeprefix(codecs.BOM_UTF8).strip()):
             if number - last_filled >= MAX_BLANK_RUN:
                 raise InvalidInputError(f"{path}:{number}: gave up after {MAX_BLANK_RUN:,} blank lines in a row.")
-            cursor.advance(raw)
+            cursor.advance(raw, raw.endswith(b"\n"))
             continue
         last_filled = number
         try:
@@ -103,9 +103,9 @@ def _lines(path: Path, file: BufferedIOBase, problems: list[str], cursor: Cursor
             problems.append(f"{path}:{number}: {error}")
             if (bad_lines := bad_lines + 1) >= MAX_BAD_LINES:
                 raise InvalidInputError(f"{path}:{number}: gave up after {MAX_BAD_LINES:,} bad lines.") from None
-            cursor.advance(raw)
+            cursor.advance(raw, raw.endswith(b"\n"))
         else:
-            cursor.advance(raw)
+            cursor.advance(raw, raw.endswith(b"\n"))
             yield line
 
 
@@ -115,7 +115,7 @@ def _is_torn(raw: bytes) -> bool:
 
 
 def _parse(body: bytes) -> Line:
-    if b"\0" in body[:4]:
+    if 0 in body[:4]:
         raise InvalidInputError("Not UTF-8 text: it has NUL bytes. If the file is UTF-16, save it as UTF-8.")
     entry = codec.parse_input(body)
     if not isinstance(entry, dict):

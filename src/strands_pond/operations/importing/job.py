@@ -103,6 +103,9 @@ class StoreJob:
     def was_erased(self, session_id: str) -> bool:
         return self._known.was_erased(session_id)
 
+    def was_any_erased(self) -> bool:
+        return self._known.was_any_erased()
+
     def passes_over(self, source: str, key: Key) -> bool:
         is_gone = clients.of(source).has_global_ids and self.was_erased(key.session_id)
         if is_gone := is_gone and key not in self._known.heads(source):

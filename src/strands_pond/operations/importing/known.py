@@ -120,6 +120,9 @@ class Known:
     def was_erased(self, name: str) -> bool:
         return bool(self._named(name))
 
+    def was_any_erased(self) -> bool:
+        return bool(self._tombstones)
+
     def last_active(self, key: Key, anywhere: bool) -> int:
         """When the latest erased session with this id was last written, or 0."""
         project_digest, _ = key.digests
@@ -127,7 +130,7 @@ class Known:
         return max((stone.epoch for stone in found if stone.kind == Kind.DATED), default=0)
 
     def erased_relatives(self, key: Key, info: Info) -> ErasedRelatives | None:
-        if not self._tombstones:
+        if not self.was_any_erased():
             return None
         heads, families = self.heads(info.source), self._families[info.source]
         families.add(key, info)

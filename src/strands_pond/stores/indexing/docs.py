@@ -33,7 +33,7 @@ class Doc(NamedTuple):
     at: int
     length: int
     asks: int
-    tokens: str
+    tokens: bytes
 
 
 class Draft(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...search.arrays import look_up, starts_of_runs
 from ...search.index import Postings
-from ...search.words import number_of
+from ...search.words import number_of, packed
 from . import segments, shelves
 from .segments import Segment
 
@@ -38,7 +38,7 @@ class SegmentDocuments(ABC):
         """Each segment's id with its columns."""
 
     @abstractmethod
-    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, str]]: ...
+    def tokens(self, docs: Iterable[int]) -> Iterable[tuple[int, bytes]]: ...
 
     def postings(self, terms: Sequence[str]) -> list[Postings]:
         found = self._places([term.split() for term in terms], self._segments)
@@ -63,7 +63,8 @@ class SegmentDocuments(ABC):
         docs, lengths, logs = rows.take(starts, axis=0).T
         if " " not in term or not len(docs):
             return Postings(docs, np.diff(starts, append=len(rows)), lengths, logs)
-        in_order = {doc: tokens.count(term) for doc, tokens in self.tokens(docs.tolist())}
+        phrase = packed(term.split())
+        in_order = {doc: tokens.count(phrase) for doc, tokens in self.tokens(docs.tolist())}
         counts = np.array([in_order.get(doc, 0) for doc in docs.tolist()], np.int64)
         return Postings(*(column[counts > 0] for column in (docs, counts, lengths, logs)))
 

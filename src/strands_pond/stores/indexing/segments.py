@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from ...search.words import BREAK, number_of
+from ...search.words import numbers_in
 from ...system import forks
 
 MOST_WORDS = 2_000_000
@@ -86,13 +86,13 @@ def plan(loose: Iterable[tuple[int, int]], on_shelf: Iterable[Segment]) -> tuple
     return taken, merged
 
 
-def places_by_token(columns: bytes, docs: Iterable[tuple[int, str]]) -> dict[int, list[int]]:
+def places_by_token(columns: bytes, docs: Iterable[tuple[int, bytes]]) -> dict[int, list[int]]:
     """Given some of a segment's documents with their tokens, the places of those that have each token's number."""
     ids, places = docs_in(columns), defaultdict(list)
     for doc, tokens in docs:
         place = bisect_left(ids, doc)
-        for token in set(tokens.split()) - {BREAK}:
-            places[number_of(token)].append(place)
+        for number in set(numbers_in(tokens)):
+            places[number].append(place)
     return places
 
 

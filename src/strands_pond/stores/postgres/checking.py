@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...errors import DamagedError
 from ...log import Head, Key, View, all_records, codec
+from ...search.words import PACKED_BYTES
 from ..base import Status
 from ..columns import head_from, record_from
 from ..indexing.shelves import Stage, project_number
@@ -42,7 +43,7 @@ _SHELVES = (
 _IS_WHOLE = """
     WITH docs AS (
         SELECT count(*) AS docs, coalesce(sum(length), 0) AS words,
-            coalesce(sum(length(tokens) - length(replace(replace(tokens, ' .', '..'), ' ', ''))), 0) AS tokens
+            coalesce(sum(length(tokens)), 0) / {token_bytes} AS tokens
         FROM pond.docs WHERE {shelves})
     SELECT (docs, words, words, tokens * 2) = (
         (SELECT coalesce(sum(docs), 0) FROM pond.segments WHERE {shelves}),
@@ -119,7 +120,9 @@ def _rebuild_damaged_indexes(database: Database, projects: set[str]) -> Iterator
         with database.reading() as connection, connection.waiting(_LONG_SECONDS):
             # What a search passed over as damaged has since been put right, and is missing from the index.
             lacks_records = connection.ask(f"SELECT 1 {noted}")
-            if not lacks_records and connection.ask(_IS_WHOLE.format(shelves=shelves)) == [(True,)]:
+            if not lacks_records and connection.ask(_IS_WHOLE.format(shelves=shelves, token_bytes=PACKED_BYTES)) == [
+                (True,)
+            ]:
                 continue
         with database.connection() as connection, connection.writing(upkeep.lock(connection, codec.digest(project))):
             segments.delete(

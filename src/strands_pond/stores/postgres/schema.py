@@ -295,6 +295,12 @@ _CREATE_VIEWS = [f"CREATE VIEW pond.{name} AS {query.format(scope='true')}" for 
 # so a migration that they must not write past has to rename the column `token`, which every write uses.
 MIGRATIONS = {
     "logs": [_TABLES, _INDEX_TABLES, _COLUMN_SETTINGS, _WRITE, *_CREATE_VIEWS],
+    "packed_tokens": [
+        "TRUNCATE pond.progress, pond.damaged, pond.docs, pond.segments, pond.postings, pond.vectors",
+        "ALTER TABLE pond.docs DROP tokens, ADD tokens bytea NOT NULL",
+        f"UPDATE pond.logs SET stale = {EVERY_CORPUS}",
+        _COLUMN_SETTINGS,
+    ],
 }
 
 _CONTENTS = """

@@ -10,7 +10,7 @@ from ...log import Key, clock
 from ...search.index import Found, Search
 from ...search.query import parse
 from ...search.ranking import fuse_ranks
-from ...search.words import tokenize, words
+from ...search.words import packed, tokenize, words
 from . import logs, naming, wire
 from .api import Api, literal
 from .logs import ServerLog
@@ -97,6 +97,11 @@ def _confirm(
                 record = opened[key].published(message_id) if opened[key].current else None
                 message = clients.reader(opened[key])(record) if record and not record.is_rewound else None
                 is_said = message and message.text and record and (wanted.session_id or not record.counts_elsewhere)
-                if record and message and is_said and (not phrase or phrase in tokenize(message.text)[0]):
+                if (
+                    record
+                    and message
+                    and is_said
+                    and (not phrase or packed(phrase.split()) in tokenize(message.text)[0])
+                ):
                     found.append(Found(opened[key].head, record, message, score))
     return found

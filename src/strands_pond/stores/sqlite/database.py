@@ -43,6 +43,8 @@ class _BusyHandler:
 
 
 class Database(forks.Watcher):
+    cached_bytes = 4_000_000
+    """For each reader. The writer's appends are faster in a cache that is small enough to be reused."""
     rest_per_second = 3.0
     """While others are writing, how long a long job pauses for each second that it has held the lock."""
 
@@ -250,8 +252,7 @@ class Database(forks.Watcher):
 
     def _new_reader(self) -> apsw.Connection:
         connection = self._configured(self._open())
-        # Not for the writer, whose appends are faster in a cache that is small enough to be reused.
-        connection.pragma("cache_size", -32_000)
+        connection.pragma("cache_size", -self.cached_bytes // 1024)
         return connection
 
     def _write_connection(self) -> apsw.Connection:

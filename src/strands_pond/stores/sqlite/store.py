@@ -185,7 +185,7 @@ class SqliteStore(Erasing):
     def indexing_meanwhile(self, project: str | None) -> AbstractContextManager[Callable[[int], None]]:
         from .index.workers import indexing_meanwhile
 
-        return indexing_meanwhile(self.database.path, project)
+        return indexing_meanwhile(self.database.path, self._index.upkeep, project)
 
     def purge_superseded(self, project: str | None) -> None:
         scope, params = in_project(project)

@@ -29,9 +29,12 @@ def apply(connection: apsw.Connection, view: SqliteView | None, head: Head, chan
         log = view.log
         _update_log(connection, view, head, change)
     else:
-        log = connection.execute(f"SELECT {changes.LAST_LOG} + 1 FROM counters").get
+        log = int(connection.execute(f"SELECT {changes.LAST_LOG} + 1 FROM counters").get)
         check_creation(connection, head.key, change)
         insert_log(connection, head, log)
+        if len({(record.stream, record.slot) for record in change.records if record.body}) == len(change.records):
+            _insert_first_records(connection, log, change.records)
+            return log
     put_records(connection, log, view.head.version if view else 0, change.records)
     return log
 
@@ -58,6 +61,25 @@ def _update_log(connection: apsw.Connection, view: SqliteView, head: Head, chang
         connection.execute("UPDATE logs SET tick = ? WHERE id = ?", (tick, view.log))
     if head.info.source != view.head.info.source:
         connection.execute("UPDATE logs SET source = ? WHERE id = ?", (head.info.source, view.log))
+
+
+def _insert_first_records(connection: apsw.Connection, log: int, records: Sequence[Record]) -> None:
+    """None supersedes another, so one statement takes them all. That is most of an import."""
+    last = changes.newest_record(connection)
+    rows = (
+        (
+            last + seq,
+            log,
+            to_bytes(each.stream),
+            slot_column(each.slot),
+            seq,
+            each.marks,
+            checksum_of(each.body),
+            each.body,
+        )
+        for seq, each in enumerate(records, 1)
+    )
+    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def put_records(connection: apsw.Connection, log: int, version: int, records: Sequence[Record]) -> None:

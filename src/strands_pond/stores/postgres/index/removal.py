@@ -52,7 +52,7 @@ def _remove(connection: Connection, sessions: Sessions, rows: Collection[Row]) -
     return {log for log, _ in words}
 
 
-def _tokens_of_title(sessions: Sessions, log: int) -> str | None:
+def _tokens_of_title(sessions: Sessions, log: int) -> bytes | None:
     with suppress(DamagedError):
         if opened := sessions.open(log):
             return tokenize(given_title(opened[0].head))[0]

@@ -15,7 +15,7 @@ from ...indexing.segments import Segment
 from ...indexing.shelves import Shelf
 from ..connection import Connection, as_array
 
-_DOC_TYPES = ["int8", "int4", "int8", "int8", "int8", "int8", "text", "int8", "int4", "int4", "text"]
+_DOC_TYPES = ["int8", "int4", "int8", "int8", "int8", "int8", "text", "int8", "int4", "int4", "bytea"]
 _DOCS = f"pond.docs (log, stage, shelf, {', '.join(Doc._fields)})"
 _LIST_TYPES = ["int8", "int8", "int4", "bytea"]
 _ONE_LIST = "segment = $1 AND number = ANY($2::bigint[])"
@@ -47,12 +47,12 @@ def add(connection: Connection, shelf: Shelf, docs: Sequence[tuple[int, Doc]]) -
     from ...indexing.inverting import invert
 
     connection.copy(_DOCS, _DOC_TYPES, ((log, int(shelf.stage), shelf.number, *doc) for log, doc in docs))
-    loose = sorted((doc.doc, doc.length, log, doc.tokens.encode()) for log, doc in docs)
+    loose = sorted((doc.doc, doc.length, log, doc.tokens) for log, doc in docs)
     while loose:
         taken, merged = segments.plan((row[:2] for row in loose), _on_shelf(connection, shelf))
         rows, loose = loose[: len(taken)], loose[len(taken) :]
         if merged:
-            query = "SELECT doc, length, log, convert_to(tokens, 'UTF8') FROM pond.docs WHERE doc = ANY($1::bigint[])"
+            query = "SELECT doc, length, log, tokens FROM pond.docs WHERE doc = ANY($1::bigint[])"
             rows += connection.ask(
                 query, as_array(doc for each in members(connection, merged).values() for doc in each)
             )

@@ -22,7 +22,7 @@ _LACKING = """
 _STORE = """
     INSERT INTO pond.vectors
     SELECT doc, $1, pieces, vectors
-    FROM unnest($2::bigint[], $3::text[], $4::integer[], $5::bytea[]) AS new(doc, tokens, pieces, vectors)
+    FROM unnest($2::bigint[], $3::bytea[], $4::integer[], $5::bytea[]) AS new(doc, tokens, pieces, vectors)
     JOIN pond.docs USING (doc, tokens) ORDER BY doc FOR KEY SHARE OF docs SKIP LOCKED ON CONFLICT DO NOTHING
 """
 

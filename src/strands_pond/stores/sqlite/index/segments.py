@@ -1,5 +1,7 @@
 """Packing documents into segments, and taking them out again."""
 
+import math
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -27,7 +29,7 @@ def has_loose(connection: apsw.Connection, shelf: Shelf) -> bool:
     return bool(connection.execute(f"SELECT 1 FROM docs WHERE segment IS NULL AND {shelf.condition} LIMIT 1").get)
 
 
-def pack(file: IndexFile, shelf: Shelf, is_locked: bool = False) -> None:
+def pack(file: IndexFile, shelf: Shelf, is_locked: bool = False, until: float = math.inf) -> None:
     """Put the shelf's loose documents into segments. The lists are made outside the lock, which an erasure may need."""
     reading = file.writing if is_locked else file.reading
     with reading() as connection:
@@ -35,7 +37,7 @@ def pack(file: IndexFile, shelf: Shelf, is_locked: bool = False) -> None:
         waiting: list[Any] = connection.execute(query).fetchall()
     for number, count in waiting:
         one = Shelf(shelf.stage, number)
-        while count > 0:
+        while count > 0 and time.monotonic() < until:
             with nullcontext() if is_locked else file.packing:
                 with reading() as connection:
                     batch = _Batch(connection, one)
@@ -58,11 +60,11 @@ class _Batch:
         )
         self._title_tokens = self._titles(connection)
         docs = self.loose + [doc for segment in self._merged for doc in members(connection, segment)]
-        rows: list[Any] = connection.execute(
-            "SELECT doc, length, log, CAST(tokens AS BLOB) FROM json_each(?) CROSS JOIN docs ON doc = value "
+        rows: Iterable[Any] = connection.execute(
+            "SELECT doc, length, log, tokens FROM json_each(?) CROSS JOIN docs ON doc = value "
             "CROSS JOIN tokens USING (doc)",
             (as_json(sorted(docs)),),
-        ).fetchall()
+        )
         self._inverted = invert(rows)
 
     def store(self, connection: apsw.Connection) -> int:

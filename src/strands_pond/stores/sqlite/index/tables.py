@@ -11,13 +11,14 @@ import apsw
 import msgspec
 
 from ....errors import PondError
+from ....search.words import PACKED_BYTES
 from ....system import forks
 from ...indexing.shelves import Shelf, Stage
 from .. import changes
 from ..database import Database
 from ..failures import is_damage
 
-VERSION = 4
+VERSION = 5
 
 # A session's `size` in `progress` is its number of words, or for `Stage.ROWS` of rows.
 _TABLES = """
@@ -31,7 +32,7 @@ _TABLES = """
     CREATE TABLE docs (doc INTEGER PRIMARY KEY, stage, shelf, log, stream, position, role, at, length, asks, segment);
     CREATE INDEX turns ON docs (log, stream, position, stage);
     CREATE INDEX loose_docs ON docs (stage, shelf) WHERE segment IS NULL;
-    CREATE TABLE tokens (doc INTEGER PRIMARY KEY, tokens TEXT);
+    CREATE TABLE tokens (doc INTEGER PRIMARY KEY, tokens BLOB);
     CREATE TABLE vectors (doc INTEGER, model TEXT, pieces INTEGER, vectors BLOB, UNIQUE (doc, model));
     CREATE TABLE segments (id INTEGER PRIMARY KEY, stage, shelf, stamp, docs, words, columns BLOB);
     CREATE INDEX segments_by_shelf ON segments (stage, shelf, stamp, docs, words);
@@ -80,6 +81,7 @@ def clear_leftovers(store: Database) -> None:
 
 
 class IndexFile(Database):
+    cached_bytes = 32_000_000
     rest_per_second = 0.0
 
     def __init__(self, store: Database) -> None:
@@ -166,7 +168,7 @@ _IS_WHOLE = f"""
         AND (SELECT total(length) FROM docs) = (SELECT total(size) FROM progress WHERE stage != {Stage.ROWS:d})
         AND (SELECT count(*) FROM index_messages) = (SELECT total(size) FROM progress WHERE stage = {Stage.ROWS:d})
         AND (SELECT count(segment) FROM docs) = (SELECT total(docs) FROM segments)
-        AND (SELECT total(length(tokens) - length(replace(replace(tokens, ' .', '..'), ' ', '')))
+        AND (SELECT total(length(tokens)) / {PACKED_BYTES}
              FROM docs JOIN tokens USING (doc) WHERE segment IS NOT NULL)
             = (SELECT total(length(places)) / 2 FROM postings)
         AND NOT EXISTS (SELECT 1 FROM segments WHERE length(columns) < 24 * docs)

@@ -3,7 +3,6 @@
 The worker is a process that does only what a search would, so it may be killed at any moment.
 """
 
-import gc
 import os
 import subprocess
 import sys
@@ -13,24 +12,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ....errors import PondError
 from ....log.codec import to_bytes, to_text
 from ....log.limits import MIB
+from ....system import forks
 from ...indexing.shelves import Shelf, Stage, project_number
 from ..database import Database
 from . import segments
 from .upkeep import Upkeep
 
 _LARGE = 4 * MIB
-_PATIENCE = 0.2
+_PATIENCE = 0.3
 """How long an import waits for the worker once it is done, as a share of its own time."""
 _REST_SECONDS = 0.02
 
-# Unlike `multiprocessing`, this neither forks nor imports the caller's main module again.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import work; work(*sys.argv[1:3])"
+# Unlike `multiprocessing`, this neither forks nor imports the caller's main module again. Records make many
+# objects and hardly any cycles, so the collector seldom runs.
+_PROGRAM = (
+    "import gc, sys; gc.set_threshold(200_000); sys.path[:] = sys.argv[3:]; "
+    f"from {__name__} import work; work(*sys.argv[1:3])"
+)
 
 
 @contextmanager
-def indexing_meanwhile(path: Path, project: str | None) -> Iterator[Callable[[int], None]]:
+def indexing_meanwhile(path: Path, upkeep: Upkeep, project: str | None) -> Iterator[Callable[[int], None]]:
     """It yields a function to call with how many bytes the import will likely write in all. The worker ends with it."""
     began, is_large = time.monotonic(), False
     worker: subprocess.Popen[bytes] | None = None
@@ -46,12 +51,22 @@ def indexing_meanwhile(path: Path, project: str | None) -> Iterator[Callable[[in
     try:
         yield expect
         if worker:
-            with suppress(subprocess.TimeoutExpired):
-                worker.communicate(b".", timeout=_PATIENCE * (time.monotonic() - began))
+            _help_to_finish(worker, upkeep, project, deadline=time.monotonic() + _PATIENCE * (time.monotonic() - began))
     finally:
         if worker:
             with worker:
                 worker.kill()
+
+
+def _help_to_finish(worker: "subprocess.Popen[bytes]", upkeep: Upkeep, project: str | None, deadline: float) -> None:
+    """While the worker reads the last records, this process has a core to pack the earlier ones on."""
+    assert worker.stdin is not None
+    with suppress(OSError):
+        os.write(worker.stdin.fileno(), b".")
+    with suppress(PondError), forks.postponed():
+        segments.pack(upkeep.file(), Shelf(Stage.SPOKEN, project_number(project)), until=deadline)
+    with suppress(subprocess.TimeoutExpired):
+        worker.communicate(timeout=max(deadline - time.monotonic(), 0))
 
 
 def work(path: str, project_hex: str) -> None:
@@ -66,8 +81,6 @@ def work(path: str, project_hex: str) -> None:
         is_ending.set()
 
     threading.Thread(target=watch, daemon=True).start()
-    # Records make many objects and hardly any cycles.
-    gc.set_threshold(100_000)
     upkeep = Upkeep(Database(Path(path), fsync=False, create=False))
     # A process that was forked from the importing one would keep the input open after that is gone.
     while not is_ending.is_set() and os.getppid() == parent:
