@@ -1,12 +1,14 @@
 """What searches, erasures and bulk writes cost another tenant, whose process appends a message every 20 ms."""
 
 import multiprocessing
+import random
 import statistics
 import time
 from contextlib import contextmanager
 from datetime import timedelta
 
-from strands_pond import Pond
+from strands_pond import Pond, PondSessionManager
+from tests.support.agents import agent_on
 from tests.support.bulk import store_lines
 
 from . import data
@@ -59,6 +61,20 @@ def longest_write(case, waits):
 def run(folder):
     for kind, fill in {"words": data.store_words, "code": data.store_code}.items():
         yield from cases(folder / kind, kind, fill)
+    yield from one_large_message(Pond(folder / "message.db"))
+
+
+def one_large_message(pond):
+    manager = PondSessionManager("chat", pond)
+    agent = agent_on(manager)
+    video = {"video": {"format": "mp4", "source": {"bytes": random.Random(0).randbytes(100_000_000)}}}
+    calls = {
+        "a turn with a 100 MB file": lambda: agent([{"text": "My key is halibut"}, video]),
+        "a scrub of that message": lambda: pond.scrub("halibut"),
+        "its erasure": lambda: pond.erase("chat"),
+    }
+    for case, call in calls.items():
+        yield longest_write(case, beside(pond.url, call)[1])
 
 
 def cases(folder, kind, fill):

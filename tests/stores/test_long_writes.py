@@ -1,5 +1,6 @@
 """A write to a file that would hold the lock for long is planned without it, and made in steps."""
 
+import asyncio
 import os
 import threading
 from contextlib import nullcontext
@@ -8,9 +9,9 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from strands_pond import ErasedError
+from strands_pond import ErasedError, PondStorage
 from strands_pond.log import Key
-from strands_pond.stores.sqlite import checkpoints, database, drafts, purging, rows
+from strands_pond.stores.sqlite import checkpoints, database, pieces, purging, replacing, rows, writing
 
 from ..support.agents import chat, texts
 from ..support.bulk import conversation, store_lines
@@ -21,8 +22,8 @@ LINES = [f"swordfish {number}" for number in range(20)]
 @pytest.fixture
 def in_steps(sqlite_store, monkeypatch):
     """Gives a pond whose drafts take a record at a time, and which calls the function after each."""
-    monkeypatch.setattr(drafts, "_LARGE_CREATION", 10_000)
-    monkeypatch.setattr(drafts, "_LARGE_CHANGE", 10_000)
+    monkeypatch.setattr(replacing, "_LARGE_CREATION", 10_000)
+    monkeypatch.setattr(replacing, "_LARGE_CHANGE", 10_000)
 
     def open_with(between):
         pond, steps = sqlite_store.open(fsync=False), iter(range(1, 10_000))
@@ -63,6 +64,74 @@ def test_a_large_change_appears_whole(sqlite_store, in_steps, monkeypatch, befor
         assert texts(other.history("chat")) == before + ["first"] * (meanwhile == "written") + LINES
         assert len(other.search("swordfish", 100)) == 20 and len(other.search("heron")) == len(before) // 2
         assert other.status(check=True).problems == [] and other.status().messages == len(other.history("chat"))
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    for module in (pieces, writing):
+        monkeypatch.setattr(module, "LARGE_BODY", 2000)
+    monkeypatch.setattr(pieces, "_PIECE_BYTES", 500)
+
+
+def longest_row(pond):
+    return apsw.Connection(pond.url).execute("SELECT max(length(body)) FROM records").get
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "written often", "erased", "scrubbed", "killed"])
+def test_a_large_message_appears_whole(sqlite_store, in_steps, small_pieces, monkeypatch, meanwhile):
+    other, large, seen = sqlite_store.open(fsync=False), "swordfish é " * 500, []
+    store_lines(other, {"chat": ["heron halibut"]})
+
+    def between(step):
+        seen.append(other.search("swordfish") if step <= 5 else [])
+        if meanwhile == "written often" and step <= 20:
+            store_lines(other, {"chat": ["first"]})
+        if step == 5 and meanwhile in ("erased", "scrubbed"):
+            other.erase("chat") if meanwhile == "erased" else other.scrub("halibut")
+            assert b"swordfish" not in sqlite_store.raw()
+        if step == 5 and meanwhile == "killed":
+            with monkeypatch.context() as patch:
+                patch.setattr(purging, "_CLAIM_SECONDS", -1)
+                sqlite_store.open()
+            assert b"swordfish" not in sqlite_store.raw()
+
+    with pytest.raises(ErasedError) if meanwhile == "erased" else nullcontext():
+        store_lines(in_steps(between), {"chat": [large]})
+
+    assert len(seen) >= 5 and not any(seen)
+    if meanwhile != "erased":
+        assert texts(other.history("chat"))[-1] == large and texts(other.search("swordfish")) == [large]
+        assert other.sql("SELECT search_text FROM messages WHERE search_text LIKE 'sw%'") == [{"search_text": large}]
+        assert longest_row(other) < 2000 and other.project("default").status().bytes > len(large)
+        assert other.status(check=True).problems == []
+        other.erase("chat")
+    assert b"swordfish" not in sqlite_store.raw()
+
+
+def test_pieces_last_as_long_as_their_record(sqlite_store, in_steps, small_pieces):
+    pond = in_steps(lambda step: None)
+    large, storage = "swordfish halibut " * 500, PondStorage(pond)
+    for value in (b"marlin\0\xff" * 500, b"egret\0\xff" * 500):
+        asyncio.run(storage.write("key", value))
+        assert asyncio.run(storage.read("key")) == value
+    assert b"marlin" not in sqlite_store.raw()
+
+    store_lines(pond, {"chat": [large]})
+    store_lines(pond, {"chat": LINES})
+    assert texts(pond.history("chat")) == [large, *LINES]
+
+    pond.scrub("halibut")
+    assert b"halibut" not in sqlite_store.raw() and longest_row(pond) < 2000
+    assert texts(pond.history("chat")) == [large.replace("halibut", "[redacted]"), *LINES]
+
+
+def test_a_damaged_piece_is_reported(sqlite_store, small_pieces):
+    pond = sqlite_store.open(fsync=False)
+    store_lines(pond, {"chat": ["swordfish " * 500]})
+    apsw.Connection(pond.url).execute("DELETE FROM records WHERE slot = 500")
+
+    [problem] = pond.status(check=True).problems
+    assert "'default:0' of session 'chat'" in problem
 
 
 def test_a_redaction_reaches_the_draft_that_had_copied_its_text(sqlite_store, in_steps):
@@ -126,6 +195,18 @@ def test_the_log_stays_short_beside_a_reader_that_never_rests(sqlite_store, monk
     reader.close()
 
     assert max(sizes) < 200 * 4096 and len(pond.sessions(limit=100)) == 30
+
+
+def test_no_small_batch_waits_for_a_log_that_another_made_long(sqlite_store, monkeypatch):
+    monkeypatch.setattr(database, "_LONG_WAL_PAGES", 100)
+    monkeypatch.setattr(database, "_LONG_WAL_SECONDS", 0)
+    bulk, other, waited = sqlite_store.open(fsync=False), sqlite_store.open(fsync=False), []
+    monkeypatch.setattr(database.Database, "empty_wal", lambda self, wait: waited.append(self))
+
+    store_lines(bulk, {"large": ["heron " * 100_000]})
+    store_lines(other, {"small": ["egret"]})
+
+    assert waited == [bulk._scope.store.database]
 
 
 def test_no_write_copies_the_log_that_a_long_read_held_back(sqlite_store, monkeypatch):

@@ -43,7 +43,7 @@ class Checkpointer:
         self.pages = pages
         if pages < _PAGES or (self._thread and self._thread.is_alive()):
             return apsw.SQLITE_OK
-        if self._started_at and self._left < _PAGES:
+        if self._started_at and self._left + pages - self._started_at < _PAGES:
             # The log starts over only once all of it is copied, and a steady writer has added to it meanwhile.
             with suppress(apsw.Error):
                 self._left = copy_pages(connection)

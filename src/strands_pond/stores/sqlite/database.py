@@ -59,7 +59,6 @@ class Database(forks.Watcher):
         self._idle: list[apsw.Connection] = []
         self._lent = 0
         self._checkpointer = Checkpointer(self._copy_wal)
-        self._most_wal_pages = _LONG_WAL_PAGES
         self._began = self._others_wrote_at = 0.0
         self._last_seen: tuple[int, int] | None = None
         self._thread = self._changes_of_thread = 0
@@ -104,14 +103,15 @@ class Database(forks.Watcher):
 
     def keep_wal_short(self) -> None:
         """Call this after each batch of a long series. While some read is always open, only a pause ends the log."""
-        pages = self._checkpointer.pages
-        if pages < _LONG_WAL_PAGES:
-            self._most_wal_pages = _LONG_WAL_PAGES
-        elif pages >= self._most_wal_pages and not self.in_write():
-            # One long read may outlast the wait, which is then not repeated until as much again is written.
-            self._most_wal_pages = pages + _LONG_WAL_PAGES
-            with suppress(PondError):
-                self.empty_wal(_LONG_WAL_SECONDS)
+        with self._write_lock:
+            connection, is_long = self._write_connection(), self._checkpointer.pages >= _LONG_WAL_PAGES
+            # Only the writer that made it long waits. If a read outlasts that, it next waits after as much again.
+            own_pages, _ = connection.status(apsw.SQLITE_DBSTATUS_CACHE_WRITE, reset=not is_long)
+            if not is_long or own_pages < _LONG_WAL_PAGES // 2 or connection.in_transaction:
+                return
+            connection.status(apsw.SQLITE_DBSTATUS_CACHE_WRITE, reset=True)
+        with suppress(PondError):
+            self.empty_wal(_LONG_WAL_SECONDS)
 
     def in_write(self) -> bool:
         """Whether this thread is inside `writing`."""

@@ -75,11 +75,12 @@ class Purger:
             raise
 
     def give_up(self, draft: int) -> None:
-        """Purge a session that was never finished. If that fails, whoever opens the store after this process will."""
+        """Purge a draft, unless it was kept. If that fails, whoever opens the store after this process will."""
         with suppress(UnavailableError), self._database.writing() as connection:
             connection.execute("DELETE FROM drafts WHERE log = ?", (draft,))
-            changes.before_deleting(connection)
-            self.order(connection, draft)
+            if connection.changes():
+                changes.before_deleting(connection)
+                self.order(connection, draft)
         self.try_now()
 
     def try_now(self) -> None:

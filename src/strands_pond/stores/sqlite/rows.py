@@ -15,7 +15,17 @@ from ..columns import AFTER_ANY_TEXT, entries_from, head_from, record_from
 from ..indexing import docs
 
 HEAD_COLUMNS = "logs.project, logs.name, logs.epoch, logs.version, logs.updated_at, logs.info"
-RECORD_COLUMNS = "records.stream, records.slot, records.body, records.marks, records.seq, records.checksum"
+
+
+def whole_body(record: str = "records", schema: str = "main") -> str:
+    """SQL for a record's body, which is put together if it is in pieces."""
+    pieces = f"SELECT body FROM {schema}.records AS piece WHERE piece.log = {record}.pieces ORDER BY stream, slot"
+    joined = f"SELECT CAST(group_concat(body, '') AS BLOB) FROM ({pieces})"
+    return f"iif({record}.pieces IS NULL, {record}.body, ({joined}))"
+
+
+_BODY = whole_body()
+RECORD_COLUMNS = f"records.stream, records.slot, {_BODY}, records.marks, records.seq, records.checksum"
 
 # SQLite sorts every integer before every blob, so this tells entries from values.
 IS_ENTRY = "slot < x''"
@@ -78,6 +88,8 @@ class Sessions:
 class SqliteView:
     """A session inside a transaction."""
 
+    _columns = f"slot, {_BODY}, marks, seq, checksum"
+
     def __init__(self, connection: apsw.Connection, log: int, head: Head) -> None:
         self.connection = connection
         self.log = log
@@ -115,16 +127,18 @@ class SqliteView:
         return [to_text(name) for (name,) in rows]
 
     def get(self, stream: str, slot: int | str) -> Record | None:
-        row = self._select(RECORD_COLUMNS, stream, "slot = ?", slot_column(slot)).get
-        return record_from(self.head, *row) if row else None
+        row = self._row(stream, slot)
+        return record_from(self.head, to_bytes(stream), *row) if row else None
 
     def size_of(self, record: Record) -> int:
         """The size of what is stored in its slot."""
         return self._select("length(body)", record.stream, "slot = ?", slot_column(record.slot)).get or 0
 
+    def _row(self, stream: str, slot: int | str) -> Any:
+        return self._select(self._columns, stream, "slot = ?", slot_column(slot)).get
+
     def _entry_rows(self, stream: str, start: int, stop: int) -> Iterable[Any]:
-        columns = "slot, body, marks, seq, checksum"
-        rows: Iterable[Any] = self._select(columns, stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop)
+        rows: Iterable[Any] = self._select(self._columns, stream, "slot >= ? AND slot < ? ORDER BY slot", start, stop)
         return rows
 
     def _select(self, columns: str, stream: str, condition: str, *params: Any) -> Any:
@@ -141,24 +155,25 @@ class ReadTooMuchError(Exception):
 class LockedView(SqliteView):
     """What a plan sees while it holds the write lock. It stops one that would keep other writers waiting."""
 
+    _columns = "slot, coalesce(pieces, body), marks, seq, checksum"
     _allowance = 4 * MIB
 
-    def get(self, stream: str, slot: int | str) -> Record | None:
-        record = super().get(stream, slot)
-        self._spend(len(record.body) if record else 0)
-        return record
+    def _row(self, stream: str, slot: int | str) -> Any:
+        row = super()._row(stream, slot)
+        self._spend(row[1] if row else b"")
+        return row
 
     def _entry_rows(self, stream: str, start: int, stop: int) -> Iterator[Any]:
         rows: Any = super()._entry_rows(stream, start, stop)
         try:
             for row in rows:
-                self._spend(len(row[1]) if isinstance(row[1], bytes) else 0)
+                self._spend(row[1])
                 yield row
         finally:
             rows.close(force=True)
 
-    def _spend(self, size: int) -> None:
-        # The first record is always allowed: however large it is, reading it twice would spare no one much.
-        if self._allowance < 0:
+    def _spend(self, body: object) -> None:
+        # The first record is allowed unless it is in pieces: reading it twice would spare no one much.
+        if self._allowance < 0 or isinstance(body, int):
             raise ReadTooMuchError
-        self._allowance -= size + ROW_COST
+        self._allowance -= ROW_COST + (len(body) if isinstance(body, bytes) else 0)

@@ -68,6 +68,11 @@ MIGRATIONS = {
     """,
     # The log that a draft is to take the place of.
     "replacing": "ALTER TABLE drafts ADD COLUMN replaces INTEGER",
+    # See pieces.py.
+    "pieces": """
+        ALTER TABLE records ADD COLUMN pieces INTEGER;
+        CREATE INDEX records_in_pieces ON records (pieces, log) WHERE pieces IS NOT NULL;
+    """,
 }
 
 

@@ -21,16 +21,30 @@ _SPARE_PAGES = 16
 _INCREMENTAL = 2
 _ROOM_TO_SPARE = 16 * MIB
 
+_IS_ABANDONED = """
+    SELECT EXISTS (SELECT 1 FROM records WHERE log = ?1) AND NOT EXISTS (SELECT 1 FROM logs WHERE id = ?1)
+        AND NOT EXISTS (SELECT 1 FROM records WHERE pieces = ?1)
+"""
+_PIECES_OF = """
+    SELECT pieces FROM records AS own INDEXED BY records_in_pieces WHERE pieces IS NOT NULL AND log = ?
+        AND EXISTS (SELECT 1 FROM records WHERE log = own.pieces)
+        AND NOT EXISTS (SELECT 1 FROM records WHERE pieces = own.pieces AND id != own.id)
+    LIMIT 1
+"""
+"""Some that only a record of this log has."""
+
 
 def delete_records(database: Database, logs: Iterable[int]) -> None:
-    """Delete the records of those of these logs that are gone."""
+    """Delete the records of those of these logs that are gone, and the pieces that no record has any longer."""
     with database.reading() as connection:
-        query = "SELECT 1 FROM records WHERE log = ?1 AND NOT EXISTS (SELECT 1 FROM logs WHERE id = ?1) LIMIT 1"
-        waiting = deque(log for log in logs if connection.execute(query, (log,)).get)
+        waiting = deque(log for log in logs if connection.execute(_IS_ABANDONED, (log,)).get)
     while waiting:
         with database.writing() as connection:
-            room = _STEP_BYTES
+            room, large = _STEP_BYTES, None
             while waiting and room > 0:
+                # The pieces go first, so that a purge which is cut short can still find them.
+                if pieces := connection.execute(_PIECES_OF, (waiting[0],)).get:
+                    waiting.appendleft(pieces)
                 going, room, large = _next_records(connection, waiting[0], room)
                 connection.executemany("DELETE FROM records WHERE id = ?", zip(going))
                 if not (going or large):

@@ -20,13 +20,17 @@ from .. import results
 from ..base import Params
 from ..columns import checksum_of, head_from
 from .index.tables import RECORD_MASK
+from .rows import whole_body
 
 _TABLE_FUNCTIONS = ("json_each", "json_tree")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _BAD_VALUES = (TypeError, ValueError, LookupError, OverflowError)
 
 _TIME = "strftime('%Y-%m-%dT%H:%M:%fZ', {} / 1e6, 'unixepoch')"
-_FROM_RECORD = "(SELECT {}(m.format, body, checksum, marks{}) FROM {{file}}.records WHERE id = m.record)"
+_FROM_RECORD = (
+    "(SELECT {}(m.format, " + whole_body("own", "{{file}}") + ", checksum, marks{}) "
+    "FROM {{file}}.records AS own WHERE id = m.record)"
+)
 
 # Stored rows come through {logs} and {messages}, which are all that confines a project.
 # The ids in `sessions` are computed. Without its LIMIT and casts SQLite cannot index them, and scans it for each row.
@@ -43,7 +47,7 @@ _DEFINITIONS = {
             {_TIME.format("at")} AS timestamp, {_FROM_RECORD.format("message_text", "")} AS search_text,
             model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
             (SELECT marks & {REWOUND} > 0 FROM {{file}}.records WHERE id = m.record & {RECORD_MASK}) AS rewound,
-            (SELECT as_json(noted.body, noted.checksum) FROM {{file}}.records AS entry
+            (SELECT as_json({whole_body("noted", "{file}")}, noted.checksum) FROM {{file}}.records AS entry
                 JOIN {{file}}.records AS noted ON noted.log = entry.log AND noted.stream = x''
                     AND noted.slot = annotations_slot(entry.stream, entry.slot)
                 WHERE entry.id = m.record) AS annotations

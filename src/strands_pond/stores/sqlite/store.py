@@ -14,7 +14,7 @@ from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..columns import AFTER_ANY_TEXT, head_from, listed
-from . import changes, drafts, space, verifying, writing
+from . import changes, pieces, replacing, space, verifying, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
@@ -30,6 +30,7 @@ from .schema import TICK_BITS
 _Result = TypeVar("_Result")
 
 _TRIES_WITHOUT_LOCK = 3
+_BODY_BYTES = "length(body) + (SELECT total(length(body)) FROM records AS piece WHERE piece.log = records.pieces)"
 
 
 class _TooLong(NamedTuple):
@@ -47,6 +48,7 @@ class SqliteStore(Erasing):
         space.upgrade(self.database)
         self._index = Index(self.database)
         self._purger = Purger(self.database, self._index.upkeep)
+        self._pieces = pieces.Pieces(self.database, self._purger)
 
     @contextmanager
     def read(self, key: Key) -> Iterator[View | None]:
@@ -214,10 +216,8 @@ class SqliteStore(Erasing):
             status.unfinished_erasures = connection.execute("SELECT count(*) FROM purges").get
             status.bytes = self.database.size() + index_size
             if project is not None:
-                status.bytes = connection.execute(
-                    f"SELECT coalesce(sum(length(body)), 0) FROM logs JOIN records ON log = logs.id WHERE {scope}",
-                    params,
-                ).get
+                query = f"SELECT total({_BODY_BYTES}) FROM logs JOIN records ON log = logs.id WHERE {scope}"
+                status.bytes = int(connection.execute(query, params).get)
         try:
             status.index_lag, status.messages, damage = self._index.upkeep.healing(lambda: self._index.counts(project))
             status.problems = list(dict.fromkeys(status.problems + damage))
@@ -256,31 +256,32 @@ class SqliteStore(Erasing):
             change = plan(view)
         except ReadTooMuchError:
             return _TooLong()
-        if change and drafts.is_large(view, change):
+        if change and (any(map(pieces.is_large, change.records)) or replacing.is_needed(view, change)):
             return _TooLong((view, change))
         return self._apply(connection, key, view, change)
 
     def _write_aside(self, key: Key, plan: Plan, too_long: _TooLong) -> Head | None:
         """Plan without the lock, and write in steps. A session that keeps changing meanwhile gets one transaction."""
-        planned, is_large = too_long.planned, True
-        for _ in range(0 if self.database.in_write() else _TRIES_WITHOUT_LOCK):
-            if planned is None:
+        planned = too_long.planned
+        with self._pieces.for_one_write() as write_ahead:
+            for _ in range(0 if self.database.in_write() else _TRIES_WITHOUT_LOCK):
                 with self.database.reading() as connection:
-                    view = SqliteView.find(connection, key)
-                    if (change := plan(view)) is None:
+                    view, change = planned or _planned(connection, key, plan)
+                    if change is None:
                         return view.head if view else None
-                    planned, is_large = (view, change), drafts.is_large(view, change)
-            (view, change), planned = planned, None
-            if is_large:
-                if head := drafts.write(self.database, self._purger, key, view, change):
-                    return head
-                continue
+                    replaces = replacing.is_needed(view and SqliteView(connection, view.log, view.head), change)
+                planned = None
+                if not write_ahead(view, change):
+                    continue
+                if replaces:
+                    if head := replacing.write(self.database, self._purger, self._pieces, key, view, change):
+                        return head
+                    continue
+                with self.database.writing() as connection:
+                    if replacing.is_unchanged(key, view, connection):
+                        return self._apply(connection, key, view, change)
             with self.database.writing() as connection:
-                if drafts.is_unchanged(SqliteView.find(connection, key), view):
-                    return self._apply(connection, key, view, change)
-        with self.database.writing() as connection:
-            view = SqliteView.find(connection, key)
-            return self._apply(connection, key, view, plan(view))
+                return self._apply(connection, key, *_planned(connection, key, plan))
 
     def _apply(
         self, connection: apsw.Connection, key: Key, view: SqliteView | None, change: Change | None
@@ -289,7 +290,7 @@ class SqliteStore(Erasing):
         if change is None:
             return before
         head = change.applied_to(key, before)
-        log = writing.apply(connection, view, head, change)
+        log = writing.apply(connection, self._pieces, view, head, change)
         if change.purge:
             self._purger.order(connection, log)
         return head
@@ -299,6 +300,11 @@ class SqliteStore(Erasing):
         changes.before_deleting(connection)
         connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
         self._purger.order(connection, view.log, claimed)
+
+
+def _planned(connection: apsw.Connection, key: Key, plan: Plan) -> tuple[SqliteView | None, Change | None]:
+    view = SqliteView.find(connection, key)
+    return view, plan(view)
 
 
 def _with_creation_ready(plan: Plan) -> Plan:

@@ -8,6 +8,7 @@ from ...log import Change, Head, Key, Record, Tombstone
 from ...log.codec import to_bytes
 from ..columns import checksum_of
 from . import changes
+from .pieces import LARGE_BODY, Pieces
 from .rows import SqliteView, slot_column
 from .schema import TICK_BITS
 
@@ -17,13 +18,14 @@ _UPDATE_LOG = "UPDATE logs SET version = ?, updated_at = ?, info = coalesce(?, i
 _UPDATE_LATEST_LOG = f"{_UPDATE_LOG} WHERE id = ? AND serial = {_LAST_SERIAL}"
 _UPDATE_OTHER_LOG = f"{_UPDATE_LOG}, serial = {_LAST_SERIAL} + 1 WHERE id = ?"
 _INSERT_RECORD = f"""
-    INSERT INTO records VALUES ((SELECT max(?, {changes.LAST_RECORD}) + 1 FROM counters), ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO records VALUES ((SELECT max(?, {changes.LAST_RECORD}) + 1 FROM counters), ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT DO NOTHING
 """
 """Its first parameter is the id of the record that it replaces, if any, which must not be used again."""
+_DELETE_RECORD = "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING id, seq, pieces"
 
 
-def apply(connection: apsw.Connection, view: SqliteView | None, head: Head, change: Change) -> int:
+def apply(connection: apsw.Connection, pieces: Pieces, view: SqliteView | None, head: Head, change: Change) -> int:
     """It returns the log's id."""
     if view:
         log = view.log
@@ -32,10 +34,11 @@ def apply(connection: apsw.Connection, view: SqliteView | None, head: Head, chan
         log = int(connection.execute(f"SELECT {changes.LAST_LOG} + 1 FROM counters").get)
         check_creation(connection, head.key, change)
         insert_log(connection, head, log)
-        if len({(record.stream, record.slot) for record in change.records if record.body}) == len(change.records):
+        plain = {(record.stream, record.slot) for record in change.records if 0 < len(record.body) <= LARGE_BODY}
+        if len(plain) == len(change.records):
             _insert_first_records(connection, log, change.records)
             return log
-    put_records(connection, log, view.head.version if view else 0, change.records)
+    put_records(connection, pieces, log, view.head.version if view else 0, change.records)
     return log
 
 
@@ -79,21 +82,24 @@ def _insert_first_records(connection: apsw.Connection, log: int, records: Sequen
         )
         for seq, each in enumerate(records, 1)
     )
-    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", rows)
 
 
-def put_records(connection: apsw.Connection, log: int, version: int, records: Sequence[Record]) -> None:
+def put_records(connection: apsw.Connection, pieces: Pieces, log: int, version: int, records: Sequence[Record]) -> None:
     for seq, record in enumerate(records, version + 1):
         place = (log, to_bytes(record.stream), slot_column(record.slot))
-        content = (record.marks, checksum_of(record.body), record.body)
+        checksum = checksum_of(record.body)
+        in_pieces = pieces.keep(connection, record, checksum) if len(record.body) > LARGE_BODY else None
+        content = (record.marks, checksum, b"" if in_pieces else record.body, in_pieces)
         if record.body:
             connection.execute(_INSERT_RECORD, (0, *place, seq, *content))
             if connection.changes():
                 continue
         else:
             connection.execute(f"UPDATE counters SET record = {changes.LAST_RECORD}")
-        query = "DELETE FROM records WHERE log = ? AND stream = ? AND slot = ? RETURNING id, seq"
-        old_id, old_seq = connection.execute(query, place).get or (0, seq)
+        old_id, old_seq, old_pieces = connection.execute(_DELETE_RECORD, place).get or (0, seq, None)
+        if old_pieces:
+            pieces.release(connection, old_pieces)
         if is_rewrite := old_id and isinstance(record.slot, int):
             connection.execute("UPDATE logs SET rewrites = rewrites + 1 WHERE id = ?", (log,))
         if record.body:
