@@ -16,7 +16,7 @@ from ..clients.shared.fields import text
 from ..clients.shared.lines import Line
 from ..clients.shared.tally import Tally
 from ..errors import ConflictError, InvalidInputError, NotFoundError
-from ..log import MAIN, REMOVED, Change, Head, Indexed, Info, Key, Record, View, annotations, clock, codec
+from ..log import MAIN, REMOVED, Change, Head, Indexed, Info, Key, Record, View, annotations, clock, codec, decoded
 from ..log.limits import check_id
 from ..operations import erasing
 from ..operations.writer import claiming
@@ -52,8 +52,8 @@ class Transcripts(Adapter):
     def load(self, sdk_key: Any) -> list[Any] | None:
         given, stream = self._place(sdk_key)
         with self._moves.read(given) as view:
-            records = view.entries(stream) if view and view.head.format == SOURCE else []
-        return codec.decode_all([record.body for record in records]) or None
+            stored = decoded(view.entries(stream) if view and view.head.format == SOURCE else [])
+        return [entry for _, entry in stored] or None
 
     def sessions(self, project_key: str) -> list[Any]:
         return [

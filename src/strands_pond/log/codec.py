@@ -25,7 +25,6 @@ from .limits import MAX_NESTING, MAX_RECORD_BYTES, MIB
 _Path = list[str | int]
 
 _PATCHED = b"+"
-_DECODED_TOGETHER = 32
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -114,16 +113,12 @@ def decode(body: bytes) -> Any:
 
 
 def decode_all(bodies: Sequence[bytes]) -> list[Any]:
-    """`decode` for each body, many to a call of the parser where they are plain JSON."""
-    values: list[Any] = []
-    for start in range(0, len(bodies), _DECODED_TOGETHER):
-        batch = bodies[start : start + _DECODED_TOGETHER]
-        try:
-            parsed = _strict_lines(b"\n".join(batch))
-        except ValueError:
-            parsed = []
-        values += parsed if len(parsed) == len(batch) else map(decode, batch)
-    return values
+    """`decode` for each body, in one call of the parser if they are plain JSON."""
+    try:
+        values = _strict_lines(b"\n".join(bodies))
+    except ValueError:
+        values = []
+    return values if len(values) == len(bodies) else list(map(decode, bodies))
 
 
 def _is_plain(value: Any, levels: int) -> bool:

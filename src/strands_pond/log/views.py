@@ -3,7 +3,8 @@
 import heapq
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from .limits import MAX_POSITION
 from .records import Record
 
 _PAGE = 256
+_DECODED_TOGETHER = 48
 
 
 class View(Protocol):
@@ -77,6 +79,18 @@ def hollowed(view: View, marks: int) -> View:
 def value_of(view: View, stream: str, name: str, default: Any = None) -> Any:
     record = view.get(stream, name)
     return codec.decode(record.body) if record else default
+
+
+def decoded(records: Iterable[Record]) -> Iterator[tuple[Record, Any]]:
+    """Each record with its value. Pass records that nothing else holds, and each value reuses a body's memory."""
+
+    def batches(waiting: list[Record]) -> Iterator[Iterable[tuple[Record, Any]]]:
+        while waiting:
+            batch = waiting[: -_DECODED_TOGETHER - 1 : -1]
+            del waiting[-_DECODED_TOGETHER:]
+            yield zip(batch, codec.decode_all([record.body for record in batch]), strict=True)
+
+    return chain.from_iterable(batches(list(records)[::-1]))
 
 
 def last_entry(view: View | None, stream: str) -> Record | None:

@@ -1,5 +1,6 @@
 """Strands' `SessionRepository`."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from strands import Agent
@@ -12,7 +13,7 @@ from ..adapter import UNSET, Adapter, raising
 from ..clients.shared.projects import DEFAULT_PROJECT
 from ..clients.strands import agent, slots
 from ..errors import ConflictError, NotFoundError
-from ..log import MAIN, Change, Key, Record, View, clock, codec, existing, value_of
+from ..log import MAIN, Change, Key, Record, View, clock, codec, decoded, existing, value_of
 from ..log.limits import check_count, check_id
 from ..pond import PondLike
 from ..system.spans import span
@@ -116,7 +117,7 @@ class PondRepository(Adapter, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         with self._scope.store.read(key) as view:
             record = agent.check_source(view).get(agent_id, check_count(message_id, "message id")) if view else None
-        return _session_messages([record])[0] if record and not record.is_rewound else None
+        return _session_messages(decoded([record]))[0] if record and not record.is_rewound else None
 
     @_session_errors
     def update_message(self, session_id: str, agent_id: str, session_message: SessionMessage, **kwargs: Any) -> None:
@@ -136,8 +137,8 @@ class PondRepository(Adapter, SessionRepository):
                 # Another class saved this agent, and knew its window better than an offset does.
                 messages = [SessionMessage(p.message, p.position) for p in agent.counted_window(view, agent_id, saved)]  # type: ignore[arg-type]
             elif saved or view.end(agent_id):
-                records = agent.after(view, agent_id, offset, None if limit is None else check_count(limit, "limit"))
-                messages = _session_messages(records)
+                most = None if limit is None else check_count(limit, "limit")
+                messages = _session_messages(decoded(agent.after(view, agent_id, offset, most)))
             else:
                 raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}.")
             if saved and is_restore:
@@ -199,8 +200,7 @@ def _give_stateful_model_its_history(caller: Any, view: View, saved: agent.Saved
         caller.messages = mend_pairs([*summary, *(placed.message for placed in window)])
 
 
-def _session_messages(records: list[Any]) -> list[SessionMessage]:
-    stored = zip(records, codec.decode_all([record.body for record in records]), strict=True)
+def _session_messages(stored: Iterable[tuple[Any, Any]]) -> list[SessionMessage]:
     return [
         SessionMessage(entry[0], r.slot, entry[0] if r.marks and r.is_redaction else None, entry[1], entry[2])
         for r, entry in stored

@@ -10,7 +10,7 @@ from ..clients.strands import slots
 from ..clients.strands.drafts import Positions, identity_of
 from ..clients.strands.messages import uncut
 from ..errors import ConflictError
-from ..log import Key, Record, View, codec
+from ..log import Key, Record, View, codec, decoded
 from ..log.limits import check_id
 from ..operations.writer import Writer
 from . import archive
@@ -130,7 +130,7 @@ class AgentSaver:
         with self._writer.memo((key, self._id), Positions) as positions, self._writer.store.read(key) as view:
             identity = identity_of(message)
             own = (at for at in positions.of(view, self._id, {identity}).get(identity, ()) if at < self._cursor.end)
-            return layout.as_placed([record for at in own if view and (record := view.get(self._id, at))])
+            return layout.as_placed(decoded(record for at in own if view and (record := view.get(self._id, at))))
 
     def _restore(self, view: View, saved: layout.SavedAgent, agent: Any) -> None:
         fields = {name: saved.internals[name] for name in layout.INTERNAL_FIELDS if name in saved.internals}

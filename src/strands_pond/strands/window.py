@@ -63,15 +63,26 @@ class Window:
         and `notes` are stored beside it.
         """
         step = Step(Window(self.stream, messages, edited=set(self.edited)), end, announced, blocks, notes)
-        known = len(self.shadows)
-        added = messages[known:]
-        if all(message is announced for message in added) and messages[:known] == self.shadows:
-            step.window.shadows = self.shadows.copy() if added else self.shadows
-            step.window.ranges = [pair.copy() for pair in self.ranges]
-            for message in added:
-                step.add(message)
-            return step
+        if not self._slide(step, messages):
+            self._rearrange(step, messages, recall)
+        for position in self.edited.difference(step.window.positions) if self.edited else ():
+            step.drop_edit(position)
+        return step
 
+    def _slide(self, step: "Step", messages: list[Any]) -> bool:
+        """The usual step: the oldest messages may have left, and the announced one come. False if it is another."""
+        dropped = next((index for index, live in enumerate(self.live) if live is messages[0]), 0) if messages else 0
+        shadows = self.shadows[dropped:]
+        added = messages[len(shadows) :]
+        if any(message is not step.announced for message in added) or messages[: len(shadows)] != shadows:
+            return False
+        step.window.shadows, step.window.ranges = shadows, slots.ranges_without(self.ranges, dropped)
+        for message in added:
+            step.add(message)
+        return True
+
+    def _rearrange(self, step: "Step", messages: list[Any], recall: Recall) -> None:
+        announced, known = step.announced, len(self.shadows)
         matches, positions = self._match(messages), self.positions
         matched = [index for index, match in enumerate(matches) if match is not None]
         taken = {positions[match] for match in matches if match is not None}
@@ -90,9 +101,6 @@ class Window:
                 step.keep(message, earlier[-1].message, earlier[-1].position)
             else:
                 step.add(message)
-        for position in self.edited.difference(step.window.positions):
-            step.drop_edit(position)
-        return step
 
     def positions_of(self, message: Any) -> list[int]:
         return [position for position, live in zip(self.positions, self.live, strict=True) if live is message]

@@ -1,11 +1,12 @@
 """Reading an agent back, whichever class saved it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
 from ...errors import ConflictError
-from ...log import INJECTED, REMOVED, REWOUND, Info, Record, View, clock, codec, last_entry, value_of
+from ...log import INJECTED, REMOVED, REWOUND, Info, Record, View, clock, codec, decoded, last_entry, value_of
 from ...log.limits import MAX_POSITION
 from ..shared.fields import Json, count, obj
 from . import slots, snapshots
@@ -98,26 +99,25 @@ def load(view: View, agent_id: str) -> SavedAgent | None:
     return None if internals is None else SavedAgent(value_of(view, agent_id, slots.STATE), internals, window)
 
 
-def as_placed(records: list[Record]) -> list[Placed]:
-    stored = codec.decode_all([record.body for record in records])
-    return [Placed(record.position, entry[0]) for record, entry in zip(records, stored, strict=True)]
+def as_placed(stored: Iterable[tuple[Record, Any]]) -> list[Placed]:
+    return [Placed(record.position, entry[0]) for record, entry in stored]
 
 
 def exact_window(view: View, agent_id: str, window: Json) -> list[Placed]:
-    records = [record for start, stop in window["ranges"] for record in view.entries(agent_id, start, stop)]
+    ranges = [*window["ranges"], (window["tail"], MAX_POSITION + 1)]
     edited = {int(name.removeprefix(slots.EDIT)) for name in view.names(agent_id, slots.EDIT)}
     return [
         Placed(item.position, value_of(view, agent_id, f"{slots.EDIT}{item.position}"), edited=True)
         if item.position in edited
         else item
-        for item in as_placed(records + view.entries(agent_id, window["tail"]))
+        for item in as_placed(decoded(chain.from_iterable(view.entries(agent_id, *each) for each in ranges)))
     ]
 
 
 def counted_window(view: View, agent_id: str, saved: SavedAgent) -> list[Placed]:
     """The messages that the conversation manager has not removed. It keeps its summary apart from them."""
     if saved.window is None:
-        return as_placed(after(view, agent_id, saved.removed))
+        return as_placed(decoded(after(view, agent_id, saved.removed)))
     placed = exact_window(view, agent_id, saved.window)
     if placed and saved.window.get("summarized"):
         del placed[0]
@@ -142,7 +142,7 @@ def window_before(view: View, stream: str, before: Record | None) -> tuple[list[
 def history_before(view: View, stream: str, before: Record | None) -> list[Placed]:
     entries = view.entries(stream, stop=before.position) if before else view.entries(stream)
     # What a summary stood in for is back, so the summary is not.
-    return as_placed([record for record in entries if not record.marks & (INJECTED | REWOUND)])
+    return as_placed(decoded(record for record in entries if not record.marks & (INJECTED | REWOUND)))
 
 
 def layout_of(window: list[Placed], end: int, saved: SavedAgent | None) -> Json:

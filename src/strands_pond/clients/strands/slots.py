@@ -128,6 +128,16 @@ def ranges_of(positions: Iterable[int]) -> list[list[int]]:
     return ranges
 
 
+def ranges_without(ranges: list[list[int]], count: int) -> list[list[int]]:
+    """A copy, less so many of the first positions."""
+    rest = []
+    for start, stop in ranges:
+        if start + count < stop:
+            rest.append([start + count, stop])
+        count = max(count - (stop - start), 0)
+    return rest
+
+
 def gaps_in(positions: Iterable[int]) -> list[list[int]]:
     ranges = [[0, 0], *ranges_of(sorted(positions))]
     return [[before[1], after[0]] for before, after in pairwise(ranges) if before[1] < after[0]]
