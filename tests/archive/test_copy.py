@@ -1,7 +1,8 @@
 from asyncio import run
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timezone
 
+import apsw
 import pytest
 
 from strands_pond import (
@@ -215,3 +216,72 @@ def test_a_copied_erasure_takes_conversions_that_only_the_destination_has(pond, 
 
     assert laptop.copy_to(pond).erased == 2
     assert everything(pond) == everything(laptop) and texts(pond.history(branch))[2] == "carried on"
+
+
+def set_state(pond, value):
+    agent = agent_on(manager := PondSessionManager("chat", pond))
+    agent.state.set("step", value)
+    manager.sync_agent(agent)
+
+
+def say(pond, words):
+    stamp = datetime.now(timezone.utc).isoformat()
+    run(PondSessionStore(pond).append(KEY, [prompt(words, words) | {"timestamp": stamp}]))
+
+
+LOST = {
+    "message": (lambda pond: say(pond, "lost"), lambda pond, n: say(pond, f"instead {n}")),
+    "state": (lambda pond: set_state(pond, "lost"), lambda pond, n: chat(pond, "chat", f"more {n}", "ok")),
+    "title": (lambda pond: pond.update("chat", title="lost"), lambda pond, n: chat(pond, "chat", f"more {n}", "ok")),
+    "value": (
+        lambda pond: run(PondStorage(pond).write("memory/new", b"lost")),
+        lambda pond, n: run(PondStorage(pond).write(f"memory/{n}", b"other")),
+    ),
+}
+
+
+@pytest.mark.parametrize("what", LOST)
+@pytest.mark.parametrize("writes_since", [0, 1, 4])
+@pytest.mark.parametrize("restored_from", ["copy", "file"])
+def test_a_restored_source_overwrites_nothing_that_it_lost(pond, tmp_path, what, writes_since, restored_from):
+    lose, go_on = LOST[what]
+    with Pond(tmp_path / "laptop.db", fsync=False) as laptop:
+        say(laptop, "one"), set_state(laptop, "old"), run(PondStorage(laptop).write("memory/old", b"old"))
+        if restored_from == "copy":
+            laptop.copy_to(tmp_path / "old.db")
+        else:
+            with closing(apsw.Connection(str(tmp_path / "laptop.db"))) as database:
+                database.execute("VACUUM INTO ?", (str(tmp_path / "old.db"),))
+        lose(laptop)
+        laptop.copy_to(pond)
+
+    with Pond(tmp_path / "old.db", fsync=False) as old:
+        for number in range(writes_since):
+            go_on(old, number)
+        with pytest.raises(ConflictError) if what == "message" and writes_since else suppress(ConflictError):
+            old.copy_to(pond)
+    state, value = agent_on(PondSessionManager("chat", pond)).state, run(PondStorage(pond).read("memory/new"))
+    kept = (pond.history(KEY["session_id"])[-1].text, state.get("step"), pond.session("chat").title)
+    assert "lost" in kept or value == b"lost"
+
+
+def test_a_scrub_in_a_restored_source_reaches_a_newer_backup(sqlite_store, pond, laptop, tmp_path):
+    agent = chat(laptop, "chat", "swordfish", "ok")
+    laptop.copy_to(tmp_path / "old.db")
+    agent("two"), laptop.update("chat", title="Later")
+    laptop.copy_to(pond)
+
+    with Pond(tmp_path / "old.db") as old, suppress(ConflictError):
+        old.scrub("swordfish"), old.copy_to(pond)
+    assert len(pond.history("chat")) == 4 and b"swordfish" not in sqlite_store.raw()
+
+
+def test_a_copy_of_a_copy_follows_each_change(store, laptop, tmp_path):
+    with Pond(tmp_path / "last.db", fsync=False) as last:
+        for step in ("one", "two", "three"):
+            chat(laptop, "chat", step, "ok"), set_state(laptop, step), laptop.update("chat", title=step)
+            run(PondStorage(laptop).write(f"memory/{step}", b"noted")), run(PondStorage(laptop).delete("memory/one"))
+            laptop.copy_to(store.open()), store.open().copy_to(last)
+
+            assert everything(last) == everything(laptop) and run(PondStorage(last).read("memory/one")) is None
+            assert agent_on(PondSessionManager("chat", last)).state.get("step") == step

@@ -79,6 +79,12 @@ class Info(Struct, forbid_unknown_fields=True):
     notes_interrupts: bool = False
     """Whether `interrupts` has been kept from the start. The first version did not keep it."""
     copied: Copied | None = None
+    replica: str = ""
+    """What tells this copy of a session from those in other stores."""
+    seen: dict[str, int] = {}
+    """The version of each replica whose work has been copied into it."""
+    described_at: int = 0
+    """When `update` last changed its title or metadata."""
     summary: dict[str, Any] | None = None
     """The Claude SDK's summary, if it is current."""
     unknown: dict[str, Any] = field(default={}, name="")

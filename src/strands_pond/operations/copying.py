@@ -12,8 +12,6 @@ from ..log import (
     Key,
     Kind,
     Tombstone,
-    View,
-    all_entries,
     all_records,
     bans,
     rules_out,
@@ -56,11 +54,7 @@ class _Copy:
         recover(self._source_scope)
         versions = self._source.versions(self._project)
         stored = self._carry_erasures(versions.keys())
-        current = {
-            key
-            for key, head in stored.items()
-            if (copied := head.info.copied) and (copied.epoch, copied.version) == versions.get(key)
-        }
+        current = self._current(stored, versions)
         self._report.unchanged = sum(bool(key.session_id) for key in current)
         # The destination may have erased a session, and since given its id to another.
         erased = _by_session(self._target.tombstones(self._project))
@@ -73,8 +67,8 @@ class _Copy:
         size = 0
         for done, view in enumerate(self._source.read_many(keys), 1):
             if view:
-                self._carry_redactions(view, stored.get(view.head.key))
                 batch.append(Arrival(view.head, all_records(view), Ledger.of(view)))
+                self._carry_redactions(batch[-1], stored.get(view.head.key))
                 size += sum(len(record.body) for record in batch[-1].records)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS:
                 self._write(batch)
@@ -96,6 +90,17 @@ class _Copy:
             )
         return self._report
 
+    def _current(self, stored: dict[Key, Head], versions: dict[Key, tuple[int, int]]) -> set[Key]:
+        """The sessions that have not changed since they were copied."""
+        current = {
+            key
+            for key, head in stored.items()
+            if (copied := head.info.copied) and (copied.epoch, copied.version) == versions.get(key)
+        }
+        # A source that was restored may have reached the same version again, by other writes.
+        heads = self._source.heads(Listing(self._project, hidden=True)) if current else []
+        return current - {h.key for h in heads if h.key in current and h.updated_at > stored[h.key].updated_at}
+
     def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
         theirs, known = self._source.tombstones(self._project), set(self._target.tombstones(self._project))
@@ -115,22 +120,23 @@ class _Copy:
             self._target.add_tombstones([stone for stone in theirs if stone not in known])
         return stored
 
-    def _carry_redactions(self, view: View, there: Head | None) -> None:
+    def _carry_redactions(self, arrival: Arrival, there: Head | None) -> None:
         """Where the destination has work or branches of its own, the same edits have to be made in those."""
-        if not view.head.info.redacted or there is None or (there.info.copied or Copied()).own_version == there.version:
+        if not arrival.head.info.redacted or there is None:
             return
         with self._target.read(there.key) as target:
-            ledger = Ledger.of(view)
-            if target is None or target.head.format != view.head.format or Ledger.of(target).covers(ledger):
+            if target is None or target.head.format != arrival.head.format or Ledger.of(target).covers(arrival.ledger):
+                return
+            if (there.info.copied or Copied()).own_version == there.version and arrival.is_ahead_of(target):
                 return
             message_ids = [
-                entry.message_id
-                for entry in all_entries(view)
-                if entry.is_redaction and target.get(entry.stream, entry.slot)
+                record.message_id
+                for record in arrival.records
+                if isinstance(record.slot, int) and record.is_redaction and target.get(record.stream, record.slot)
             ]
         if not isinstance(self._target, Erasing):
             self._unpurged.append(there.key)
-        replay(self._scope, there.key, ledger, message_ids)
+        replay(self._scope, there.key, arrival.ledger, message_ids)
 
     def _redact_arrivals(self, stored: dict[Key, Head]) -> None:
         """A branch or a conversion may have brought a message that only the destination has redacted."""

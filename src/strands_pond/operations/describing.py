@@ -32,12 +32,19 @@ def update(
         if given is not None:
             changes["metadata"] = _checked(view.head.info.metadata | given, "metadata") if view and merge else given
         if not any(changes.values()) or (view and not view.head.info.cleared):
-            return amend(**changes)(view)
+            return _dated(amend(**changes)(view))
         return Change(info=Info(clients.PRESUMED.source, clock.now(), unclaimed=True, **changes))
 
     if (head := scope.writer.write(key, plan)) is None:
         raise NotFoundError.of(key)
     return head.session()
+
+
+def _dated(change: Change | None) -> Change | None:
+    """By this time a copy tells the later of two titles. The first write of a client makes a session's info anew."""
+    if change and (info := change.info) and not info.unclaimed:
+        change.info = info.but(described_at=max(clock.now(), info.described_at + 1))
+    return change
 
 
 def annotate(scope: Scope, session_id: str, message_id: str, values: Mapping[str, Any]) -> Message:

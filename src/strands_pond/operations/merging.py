@@ -5,18 +5,10 @@ from typing import NamedTuple
 
 from .. import clients
 from ..clients.shared.ledger import LEDGER, Ledger
-from ..log import (
-    MAIN,
-    Change,
-    Copied,
-    Head,
-    Record,
-    View,
-    clock,
-    codec,
-    differences,
-)
+from ..log import MAIN, Change, Head, Record, View, codec, differences
+from . import replicas
 from .redacting.descriptions import RECALLED
+from .replicas import version_had
 from .writer import Decision
 
 
@@ -37,29 +29,14 @@ class Arrival:
 
     def plan(self, view: View | None) -> Decision[Outcome]:
         """What the destination needs of it."""
-        if view is None or self._is_ahead_of(view):
+        if view is None or self.is_ahead_of(view):
             outcome = self._mirror(view)
         else:
             outcome = self._merge(view) if view.head.format == self.head.format else Outcome(diverged=True)
         return Decision(outcome.change, outcome)
 
-    def _is_ahead_of(self, view: View) -> bool:
-        """Whether the destination holds an earlier state of the source, and nothing of its own."""
-        source, stored = self.head, view.head
-        if _came_from(source, stored):
-            return True
-        copied = stored.info.copied or Copied()
-        if (copied.epoch, copied.own_version) != (source.epoch, stored.version):
-            return False
-        # A source that was put back to an earlier state must not take its backup with it.
-        overwrites = (
-            (record, old)
-            for record in differences(self.records, view)
-            if isinstance(record.slot, int) and (old := view.get(record.stream, record.slot))
-        )
-        if copied.version <= source.version:
-            return not any(_is_another_message(record, old, view) for record, old in overwrites)
-        return stored.updated_at <= source.updated_at and not any(overwrites)
+    def is_ahead_of(self, view: View) -> bool:
+        return replicas.is_ahead(self.head, self.records, self.ledger, view)
 
     def _mirror(self, view: View | None) -> Outcome:
         """Make the destination the same as the source."""
@@ -70,8 +47,8 @@ class Arrival:
         )
         purge = takes_back or any(not record.body for record in records)
         change = Change(records, source.info, source.updated_at, purge, source.epoch)
-        version = change.applied_to(source.key, view.head if view else None).version
-        change.info = source.info.but(copied=Copied(source.epoch, source.version, version))
+        stored = view.head if view else None
+        change.info = replicas.mirrored(source, stored, change.applied_to(source.key, stored).version)
         return Outcome(change, takes_back=takes_back)
 
     def _merge(self, view: View) -> Outcome:
@@ -107,8 +84,9 @@ class Arrival:
             ties = [record for record in added if str(record.slot).startswith(RECALLED) and record.stream == MAIN]
             is_needed = takes_back or ties or len(children) > len(stored.info.children)
             change = Change(taken_back + ties, info, stored.updated_at, purge=takes_back) if is_needed else None
-            return Outcome(change, not _came_from(stored, source), takes_back)
-        info = info.but(copied=Copied(source.epoch, source.version))
+            is_behind = replicas.came_from(stored, source) and source.updated_at <= stored.updated_at
+            return Outcome(change, not is_behind, takes_back)
+        info = replicas.merged(info, source, stored)
         change = Change(taken_back + added, info, max(stored.updated_at, source.updated_at), takes_back)
         return Outcome(change, takes_back=takes_back)
 
@@ -117,8 +95,8 @@ class Arrival:
         call_of = clients.of(stored.format).offloaded_call
         if not (call_of and isinstance(record.slot, str) and call_of(record.slot)):
             return False
-        came_from_there = 0 < _version_had(self.head, stored) <= stored.version and self.head.info.copied
-        return record.seq <= (came_from_there.own_version if came_from_there else _version_had(stored, self.head))
+        came_from_there = 0 < version_had(self.head, stored) <= stored.version and self.head.info.copied
+        return record.seq <= (came_from_there.own_version if came_from_there else version_had(stored, self.head))
 
     def _takes_back(self, record: Record, view: View) -> bool:
         if record.body:
@@ -132,34 +110,10 @@ class Arrival:
             return False
         # A value's seq does not outlive it, so where there is any doubt the text goes.
         if isinstance(old.slot, str):
-            return stored.epoch == self.head.epoch or _version_had(stored, self.head) > 0
-        return redaction.seq <= _version_had(stored, self.head) or old.seq <= _version_had(self.head, stored)
-
-
-def _is_another_message(offered: Record, old: Record, view: View) -> bool:
-    """Whether it was said since the last copy, in a slot that was taken by then. Only a restored source does that."""
-    head = view.head
-    if not offered.body or offered.body == old.body or offered.is_replacement or not clients.is_known(head.format):
-        return False
-    # A stream's last message may still grow, and be dated anew.
-    if view.get(old.stream, old.position + 1) is None:
-        return False
-    new, earlier = clients.read(head.format, offered), clients.read(head.format, old)
-    if not (new and new.created_at and earlier and earlier.created_at):
-        return False
-    return new.created_at != earlier.created_at and clock.to_micros(new.created_at) > head.updated_at
+            return stored.epoch == self.head.epoch or version_had(stored, self.head) > 0
+        return redaction.seq <= version_had(stored, self.head) or old.seq <= version_had(self.head, stored)
 
 
 def _outranks(stored: Record, offered: Record) -> bool:
     """A redaction outranks anything else in its slot. An edit outranks only an original."""
     return stored.is_redaction or (stored.is_edit and not offered.is_replacement)
-
-
-def _version_had(copy: Head, original: Head) -> int:
-    """The version of `original` that was last copied into `copy`, or 0."""
-    copied = copy.info.copied or Copied()
-    return copied.version if copied.epoch == original.epoch else 0
-
-
-def _came_from(copy: Head, original: Head) -> bool:
-    return _version_had(copy, original) == original.version
