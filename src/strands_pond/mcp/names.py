@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from xxhash import xxh32_hexdigest
 
@@ -27,8 +28,12 @@ def shown(name: str) -> str:
 
 def find_session(pond: Pond, given: str, project: str) -> Session:
     """By its id, as it is or as it was shown, or by the start of that."""
+    pond = in_project(pond, project)
+    # On S3, finding an id by its start takes the head of every session.
+    with suppress(NotFoundError, InvalidInputError):
+        return pond.session(given)
     start = match[1] if (match := _SHORTENED.fullmatch(given)) else given
-    found = in_project(pond, project).sessions(prefix=start or None, subagents=True)
+    found = pond.sessions(prefix=start or None, subagents=True)
     found = [s for s in found if _is(s.id, given)] or [s for s in found if s.id.startswith(given)]
     if not found:
         where = f" in project {project!r}" if project else ""

@@ -63,5 +63,9 @@ def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
         return list(pool.map(function, work))
 
 
+def together(*steps: Callable[[], object]) -> None:
+    in_parallel(lambda step: step(), steps)
+
+
 def _is_on_asyncio() -> bool:
     return anyio.get_cancelled_exc_class() is asyncio.CancelledError

@@ -4,7 +4,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ...errors import PondError
 from ...log import Head, Info
-from ...system.threads import in_parallel
+from ...system.threads import together
 from ..frames import Digests, Frame
 from .bucket import Bucket, Version
 from .catalog import Catalog
@@ -49,7 +49,7 @@ class Announcer:
         else:
             self._put(log, _as_notice(frame, frame.head), notice_ending())
             tidy = partial(self._bucket.tidy, partial(self._delete_older, earlier, log.announced))
-            _together(partial(self._signal, log), tidy)
+            together(partial(self._signal, log), tidy)
             log.outdated = []
         _take_lease(log, frame, started)
         return True
@@ -66,7 +66,7 @@ class Announcer:
             with suppress(PondError):
                 started = time.monotonic()
                 self._point(log, frame, made)
-                _together(partial(self._signal, log), find_outdated)
+                together(partial(self._signal, log), find_outdated)
                 _take_lease(log, frame, started)
 
         timer = threading.Timer(log.lease_ends - time.monotonic(), give_notice)
@@ -101,7 +101,7 @@ class Announcer:
         # Caches read the session again when a lease ends, so they need no signal of what is written before that.
         is_leased = time.monotonic() < lease_ends
         signal = [] if is_leased else [partial(self._signal, log)]
-        _together(prune if purge else partial(self._bucket.tidy, prune), *signal)
+        together(prune if purge else partial(self._bucket.tidy, prune), *signal)
         if renew:
             log.lease_ends = lease_ends if is_leased else started + LEASE_SECONDS
 
@@ -129,7 +129,9 @@ class Announcer:
 
     def _point(self, log: S3Log, frame: Frame, made: Made) -> None:
         """Put a pointer to the commit's info, or a blank notice if that is not there or is long."""
-        if made.layer.keeps_info or len(pointer := made.frame_range) > _LONGEST_POINTER:
+        # A commit stays for as long as it is pointed at, and one that deletes a value has its key.
+        must_go = frame.purged_at and not all(record.body for record in frame.records)
+        if must_go or made.layer.keeps_info or len(pointer := made.frame_range) > _LONGEST_POINTER:
             self._put(log, _as_notice(frame, None), notice_ending())
         else:
             self._put(log, _as_notice(frame, frame.head and _without_text(frame.head)), notice_ending(pointer))
@@ -167,7 +169,3 @@ def _without_text(head: Head) -> Head:
     """Enough to erase a session whose commit is damaged, and nothing to erase if the commit never comes."""
     info = head.info
     return replace(head, info=Info(info.source, info.created_at).but(format=info.format, children=info.children))
-
-
-def _together(*steps: Callable[[], None]) -> None:
-    in_parallel(lambda step: step(), steps)
