@@ -20,7 +20,6 @@ from .model import Hit, Message, Project, Role, Session
 from .operations import browsing, copying, describing, erasing, reading, recovering, resuming, rewinding, usage
 from .operations.listing import Before, list_sessions
 from .operations.redacting import calls as redacting
-from .operations.redacting import leftovers
 from .operations.reports import CopyReport, EraseReport, ImportReport, Progress, RedactReport, Resumed
 from .operations.scope import Scope
 from .operations.waiting import with_interrupts
@@ -161,6 +160,7 @@ class Pond:
         from_start: bool = False,
         injected: bool = False,
         rewound: bool = False,
+        files: bool = True,
     ) -> list[Message]:
         """The last `limit` messages, oldest first. For the page before, pass the first one, or its id, as `before`.
 
@@ -170,11 +170,12 @@ class Pond:
             from_start: Give the session's first `limit` messages instead.
             injected: Include what a client injected, such as its instructions and summaries.
             rewound: Include what `rewind` took back.
+            files: If False, an image or a document that would have to be downloaded has `b""` as its data.
         """
         page = reading.Page(
             _optional_count(limit), _message_id(before), _message_id(after), _message_id(around), from_start
         )
-        return reading.history(self._scope, session_id, page, injected, rewound)
+        return reading.history(self._scope, session_id, page, injected, rewound, files)
 
     def update(
         self,
@@ -348,10 +349,7 @@ class Pond:
         """
         with span("redact", self._scope.project, session_id), self._redacting(replacement, dry_run):
             key = None if session_id is None else self._scope.key(session_id)
-            report = redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
-            if not dry_run:
-                leftovers.purge(self._scope, secret, key, replacement)
-            return report
+            return redacting.scrub(self._scope, secret, key, replacement, dry_run, progress)
 
     @contextmanager
     def _redacting(self, replacement: str, dry_run: bool) -> Iterator[None]:

@@ -1,11 +1,14 @@
 """What a call on S3 downloads follows what it returns, and reading by range changes no answer."""
 
+import base64
+import json
 import os
 import random
 import uuid
 from asyncio import run
 
 import pytest
+from strands.agent.conversation_manager import SlidingWindowConversationManager as SlidingWindow
 from strands.types.session import SessionMessage
 
 from strands_pond import DamagedError, Pond, PondRepository, PondSessionManager, PondStorage
@@ -13,8 +16,10 @@ from strands_pond.claude import PondSessionStore
 from strands_pond.clients.strands import slots
 from strands_pond.clients.strands.agent import new_info
 from strands_pond.log import MAIN, REDACTED, REMOVED, Change, Key, Record, all_records, backwards, codec, forwards
+from strands_pond.mcp.tools import Read
 from strands_pond.stores.s3 import logs, packing
 
+from ..package.samples import ROLLOUT
 from ..support.agents import agent_on, chat, repository_manager, said, snapshot_manager, texts
 from ..support.bulk import store_lines
 from ..support.rounds import ROUNDS
@@ -177,6 +182,7 @@ def test_deleting_a_loose_value_reads_no_other(minio_store):
     host = Host(minio_store)
     run(PondStorage(host.pond).delete("offloader/3"))
     assert host.downloaded < LITTLE and len(run(storage.list())) == 29
+    assert b"offloader/3" not in minio_store.raw()
 
 
 def test_an_erasure_finds_offloaded_results_without_downloading_bulk(minio_store):
@@ -201,6 +207,99 @@ def test_history_does_not_download_what_was_rewound(minio_store):
     assert texts(host.pond.history("chat", limit=2)) == ["An otter", "ok"]
     assert host.downloaded < LITTLE
     assert texts(host.pond.history("chat", rewound=True))[2] == "Look"
+
+
+def test_a_rewind_reads_no_earlier_image(minio_store):
+    picture = image(600_000)
+    agent = agent_on(PondSessionManager("chat", minio_store.open()), conversation_manager=SlidingWindow(4))
+    for prompt in ([image(3_000_000)], "An otter", "A heron", [{"text": "Look"}, picture]):
+        agent(prompt)
+    host = Host(minio_store)
+
+    assert texts(host.pond.rewind("chat", "default:6")) == ["Look", "ok"]
+    assert host.downloaded < LITTLE + 600_000
+    assert host.pond.history("chat", rewound=True)[6].parts[1].data == picture["image"]["source"]["bytes"]
+
+
+def test_a_page_reads_neither_its_neighbours_nor_the_files_that_were_not_asked_for(minio_store):
+    lines = [with_text(image(600_000)), "An otter", result(1, {"text": "kingfisher"}, image()), with_text(document())]
+    append(minio_store.open(), *lines)
+    host = Host(minio_store)
+
+    for place in ({"after": "default:0"}, {"before": "default:2"}, {"around": "default:1"}):
+        assert texts(host.pond.history("chat", 1, **place)) == ["An otter"]
+    assert texts(host.pond.history("chat", after="default:0", before="default:2")) == ["An otter"]
+    answer, page = Read("chat").answer(host.pond), host.pond.history("chat", files=False)
+    assert host.downloaded < LITTLE
+
+    assert answer.count("[file image/png]") == 2 and "kingfisher" in answer
+    whole = host.pond.history("chat")
+    for file in (whole[0].parts[1], whole[2].parts[0].files[0], whole[3].parts[1]):
+        file.data = b""
+    assert page == whole
+
+
+def rollout_with_an_image(folder):
+    url = "data:image/png;base64," + base64.b64encode(os.urandom(1_000_000)).decode()
+    content = [{"type": "input_text", "text": "Look"}, {"type": "input_image", "image_url": url}]
+    lines = [
+        {"type": "response_item", "payload": {"type": "message", "role": "user", "content": content}},
+        {"type": "event_msg", "payload": {"type": "user_message", "message": "Look", "images": [url]}},
+    ]
+    (path := folder / "rollout.jsonl").write_text(ROLLOUT.read_text() + "".join(f"{json.dumps(x)}\n" for x in lines))
+    return path
+
+
+def test_a_watcher_does_not_download_the_session_that_grew(minio_store, tmp_path):
+    host, path = Host(minio_store), rollout_with_an_image(tmp_path)
+    said_later = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "An otter"}]}
+    watcher = host.pond.watch(path)
+
+    for turn, _ in enumerate(watcher):
+        with path.open("a") as file:
+            file.write(json.dumps({"type": "response_item", "payload": said_later}) + "\n")
+        if turn == 2:
+            watcher.stop()
+    assert host.downloaded < LITTLE and host.pond.search("otter")
+
+
+def test_codex_images_are_no_part_of_sql(minio_store, tmp_path):
+    (pond := minio_store.open()).import_path(rollout_with_an_image(tmp_path))
+    [session] = pond.sessions()
+    host = Host(minio_store)
+
+    [row] = host.pond.sql("SELECT variant_data FROM parts WHERE type = 'file'")
+    assert "image/png" in row["variant_data"] and host.pond.history(session.id, files=False)[-1].parts[1].data == b""
+    assert host.downloaded < LITTLE
+
+
+@pytest.mark.parametrize("only", [None, "chat"])
+def test_a_scrub_downloads_a_session_once(minio_store, only):
+    append(minio_store.open(), with_text(image(2_000_000)), *(noise(100_000) for _ in range(10)), "swordfish")
+
+    for secret in ("marlin", "swordfish"):
+        host = Host(minio_store)
+        host.pond.scrub(secret, session_id=only)
+        assert host.downloaded < 3_000_000 + LITTLE
+    assert b"swordfish" not in minio_store.raw()
+
+
+def test_a_long_session_stays_in_the_cache_when_it_changes(minio_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 0)
+    writer, cache = minio_store.open(), tmp_path / "cache"
+    append(writer, "swordfish", noise(1_000_000))
+    assert minio_store.open(cache_dir=cache).search("swordfish")
+
+    append(writer, "An otter")
+    host = Host(minio_store, cache_dir=cache)
+    assert host.pond.search("otter") and host.downloaded < LITTLE
+
+    writer.redact("chat", "default:0")
+    minio_store.open(cache_dir=cache)
+    assert b"swordfish" not in bytes_under(cache) and b"An otter" in bytes_under(cache)
+    writer.erase("chat")
+    minio_store.open(cache_dir=cache)
+    assert b"An otter" not in bytes_under(cache)
 
 
 def test_a_log_with_many_handovers_is_not_listed_whole(minio_store, monkeypatch):

@@ -108,7 +108,7 @@ def test_close(minio_store, host):
     assert other.cost(other.whole.close) == ANNOUNCEMENT + Counter(LIST=1)
 
 
-@pytest.mark.parametrize(("manager", "lists"), [(PondSessionManager, 1), (repository_manager, 3)])
+@pytest.mark.parametrize(("manager", "lists"), [(PondSessionManager, 1), (repository_manager, 2)])
 def test_a_turn_and_a_restore(minio_store, manager, lists):
     host, other = Host(minio_store), Host(minio_store)
     agent = agent_on(manager("chat", host.pond))

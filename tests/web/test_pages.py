@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -10,6 +11,7 @@ from strands_pond import InvalidInputError, clients
 
 from ..codex.rollouts import Rollout, turn
 from ..support.bulk import store_lines
+from ..support.wires import S3Wire
 from .visitor import called, parse, store_chat
 
 SAMPLES = Path(__file__).parents[1] / "data" / "transcripts"
@@ -229,3 +231,17 @@ def test_a_hit_on_a_title_is_not_shown_as_said(pond, view):
     pond.update("chat", title="Herons")
     labels = [view(pond).page("/search", q=word).all(".hit")[0].texts("b") for word in ("herons", "ducks")]
     assert labels == [["title"], ["user"]]
+
+
+def test_a_page_from_a_bucket_leaves_its_files_to_their_links(minio_store, view):
+    data, wire = os.urandom(500_000), S3Wire()
+    files = [
+        {kind: {"format": end, "source": {"bytes": data}}} for kind, end in {"image": "png", "document": "pdf"}.items()
+    ]
+    store_lines(minio_store.open(), {"chat": [{"role": "user", "content": files}, "ok"]})
+    visitor = view(minio_store.open(s3_client=wire.client))
+
+    page = visitor.session()
+    assert wire.downloaded < 50_000
+    addresses = [page.all("img")[0]["src"], page.link("A file")]
+    assert [visitor.get(address).content for address in addresses] == [data, data]

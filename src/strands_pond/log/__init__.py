@@ -5,6 +5,7 @@ from .heads import Copied, FirstPrompt, Head, Info
 from .keys import LOOSE, Key, Kind, Tombstone, bans, new_epoch, rules_out
 from .records import EDITED, INHERITED, INJECTED, MAIN, ORPHANED, REDACTED, REMOVED, REPEAT, REWOUND, UNBILLED, Record
 from .views import (
+    OMITTED,
     Indexed,
     Streaming,
     View,
@@ -21,6 +22,7 @@ from .views import (
     stream_backwards,
     stream_forwards,
     value_of,
+    without_files,
 )
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "INJECTED",
     "LOOSE",
     "MAIN",
+    "OMITTED",
     "ORPHANED",
     "REDACTED",
     "REMOVED",
@@ -66,4 +69,5 @@ __all__ = [
     "stream_backwards",
     "stream_forwards",
     "value_of",
+    "without_files",
 ]

@@ -15,6 +15,9 @@ from .keys import Key
 from .limits import MAX_POSITION
 from .records import Record
 
+OMITTED = b"(omitted)"
+"""What a view without files has in place of one's bytes."""
+
 _PAGE = 256
 _DECODED_TOGETHER = 48
 
@@ -63,12 +66,20 @@ class Indexed(ABC):
     def skimmed(self) -> View: ...
 
     @abstractmethod
+    def without_files(self) -> View: ...
+
+    @abstractmethod
     def hollowed(self, marks: int) -> View: ...
 
 
 def skimmed(view: View) -> View:
     """The same session, but a large entry may have only its place, role and time, and what was said in it."""
     return view.skimmed() if isinstance(view, Indexed) else view
+
+
+def without_files(view: View) -> View:
+    """The same session, but the bytes of an image or a document may be `OMITTED`."""
+    return view.without_files() if isinstance(view, Indexed) else view
 
 
 def hollowed(view: View, marks: int) -> View:

@@ -120,7 +120,7 @@ class Search(Tool):
         is_recent = datetime.now(timezone.utc) - hit.created_at < _LONGEST_TURN
         if not is_recent or not (hit.role == "user" or (self.tools and self.query in hit.text)):
             return False
-        history = partial(pond.project(hit.project).history, hit.session_id)
+        history = partial(pond.project(hit.project).history, hit.session_id, files=False)
         try:
             # Most sessions end with an answer, which settles it without reading all that follows the hit.
             if any(last.id != hit.message_id and last.text and not last.tool_text for last in history(1)):
@@ -166,7 +166,7 @@ class Read(Tool):
         return "\n".join([_heading(session), *lines])
 
     def _message(self, pond: Pond, session: Session, read: Callable[..., str]) -> list[str]:
-        found = pond.history(session.id, 1, around=self.message_id)
+        found = pond.history(session.id, 1, around=self.message_id, files=False)
         if not found or found[0].id != self.message_id:
             raise NotFoundError(f"Nothing was said in {self.message_id!r}.")
         whole = content_of(found[0])
@@ -182,9 +182,8 @@ class Read(Tool):
     def _page(self, pond: Pond, session: Session, read: Callable[..., str]) -> list[str]:
         before, after, around = (name or None for name in (self.before, self.after, self.around))
         is_start = not (before or after or around)
-        messages = pond.history(
-            session.id, min(self.limit, 200), before, after=after, around=around, from_start=is_start
-        )
+        history = partial(pond.history, session.id, files=False)
+        messages = history(min(self.limit, 200), before, after=after, around=around, from_start=is_start)
         if not messages:
             return ["There are no messages there."]
         ids = [message.id for message in messages]
@@ -194,8 +193,8 @@ class Read(Tool):
         nearest = sorted(range(len(ids)), key=lambda index: (abs(index - anchor), index < anchor))
         kept = nearest[: how_many_fit(blocks[index] for index in nearest)]
         first, last = min(kept), max(kept)
-        has_earlier = first > 0 or pond.history(session.id, 1, ids[first])
-        has_later = last < len(ids) - 1 or pond.history(session.id, 1, after=ids[last])
+        has_earlier = first > 0 or history(1, ids[first])
+        has_later = last < len(ids) - 1 or history(1, after=ids[last])
         return [
             f"Earlier: {read(before=ids[first])}" if has_earlier else "(start of session)",
             *blocks[first : last + 1],

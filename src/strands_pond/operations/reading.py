@@ -6,7 +6,21 @@ from typing import NamedTuple
 
 from .. import clients
 from ..errors import InvalidInputError
-from ..log import REWOUND, Head, Key, Record, View, annotations, clock, existing, find_message, hollowed
+from ..log import (
+    OMITTED,
+    REWOUND,
+    Head,
+    Key,
+    Record,
+    View,
+    annotations,
+    clock,
+    existing,
+    find_message,
+    hollowed,
+    skimmed,
+    without_files,
+)
 from ..model import Hit, Message
 from ..search.index import Found, Search
 from ..search.query import Query, parse
@@ -39,37 +53,52 @@ class Page(NamedTuple):
     from_start: bool = False
 
 
-def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: bool) -> list[Message]:
+def history(scope: Scope, session_id: str, page: Page, injected: bool, rewound: bool, files: bool) -> list[Message]:
     if page.around is not None and (page.before, page.after) != (None, None):
         raise InvalidInputError("Give around by itself, with neither before nor after.")
     if page.from_start and page[1:4] != (None, None, None):
         raise InvalidInputError("Give from_start by itself, without before, after or around.")
     key = scope.key(session_id)
     with scope.store.read(key) as found:
-        view = existing(found, key)
-        before, after, around = (None if name is None else find_message(view, name) for name in page[1:4])
+        view = existing(found, key) if files else without_files(existing(found, key))
+        lean, outline = view if rewound else hollowed(view, REWOUND), skimmed(view)
+        before, after = (None if name is None else find_message(outline, name) for name in (page.before, page.after))
+
+        def messages(records: Iterable[Record]) -> Iterator[Message]:
+            found = messages_of(view, records, injected, rewound)
+            return found if files else map(_with_omissions_empty, found)
 
         def first(records: Iterable[Record]) -> list[Message]:
-            return list(islice(messages_of(view, records, injected, rewound), page.limit))
+            return list(islice(messages(records), page.limit))
 
-        lean = view if rewound else hollowed(view, REWOUND)
-        if around:
-            later = first(chain([around], earliest_first(lean, around)))
-            return _centred(first(latest_first(lean, around)), later, page.limit)
+        if page.around is not None:
+            around = find_message(view, page.around)
+            later = chain([around], earliest_first(lean, around))
+            return _centred(messages(latest_first(lean, around)), messages(later), page.limit)
         if after and before:
-            between = takewhile(lambda record: record != before, earliest_first(view, after))
-            return first(between) if after in latest_first(view, before) else []
+            # The outlines say where to stop, so that `before` itself is not downloaded.
+            outlines = takewhile(lambda record: record != before, earliest_first(outline, after))
+            between = (record for _, record in zip(outlines, earliest_first(lean, after), strict=False))
+            return first(between) if after in latest_first(outline, before) else []
         if after or page.from_start:
             return first(earliest_first(lean, after))
         return first(latest_first(lean, before))[::-1]
 
 
-def _centred(earlier: list[Message], later: list[Message], limit: int | None) -> list[Message]:
-    """Both lists start at the centre. Where one is short, the other makes up the number."""
-    if limit is not None:
-        earlier = earlier[: max(limit // 2, limit - len(later))]
-        later = later[: limit - len(earlier)]
-    return earlier[::-1] + later
+def _centred(earlier: Iterator[Message], later: Iterator[Message], limit: int | None) -> list[Message]:
+    """Both start at the centre. Where one is short, the other makes up the number."""
+    if limit is None:
+        return [*reversed(list(earlier)), *later]
+    half = list(islice(later, limit - limit // 2))
+    taken = [*reversed(list(islice(earlier, limit - len(half)))), *half]
+    return [*taken, *islice(later, limit - len(taken))]
+
+
+def _with_omissions_empty(message: Message) -> Message:
+    for file in (file for part in message.parts for file in (part, *part.files)):
+        if file.data == OMITTED:
+            file.data = b""
+    return message
 
 
 def messages_of(

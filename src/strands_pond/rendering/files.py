@@ -5,7 +5,7 @@ from ..model import Part
 
 
 def is_image(file: Part) -> bool:
-    return bool(file.data) and file.media_type in IMAGE_TYPES
+    return file.data is not None and file.media_type in IMAGE_TYPES
 
 
 def safe_type(file: Part) -> str:

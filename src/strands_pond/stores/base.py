@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -100,11 +100,23 @@ class Store(ABC):
     def read(self, key: Key) -> AbstractContextManager[View | None]:
         """The session with every acknowledged write. A failure raises; None means that there is no session."""
 
+    def read_ahead(self, key: Key, wanted: Callable[[View], object]) -> AbstractContextManager[View | None]:
+        """`read`, for a caller that will go on to read what `wanted` does. A store may fetch that meanwhile."""
+        return self.read(key)
+
+    def read_again(self, key: Key) -> AbstractContextManager[View | None]:
+        """The session as this handle has just read it, or as it is now."""
+        return self.read(key)
+
     def read_many(self, keys: Sequence[Key]) -> Iterator[View | None]:
         """Each session in turn, from the storage and never from memory, in as few round trips as the store can."""
         for key in keys:
             with self.read(key) as view:
                 yield view
+
+    def read_with_leftovers(self, keys: Sequence[Key]) -> Iterator[tuple[View | None, Collection[bytes]]]:
+        """`read_many`, each with the stored bytes that have what was superseded, until a write orders a purge."""
+        return ((view, ()) for view in self.read_many(keys))
 
     @abstractmethod
     def write(self, key: Key, plan: Plan) -> Head | None:
@@ -148,10 +160,6 @@ class Store(ABC):
 
     def recover(self, project: str | None) -> None:  # noqa: B027 - a store whose every write is one step has none
         """Finish whatever a killed process left half done."""
-
-    def still_holding(self, project: str | None, only: Key | None, is_in: Callable[[str], bool]) -> list[Key]:
-        """The sessions that keep such text among bytes that were superseded, and will until a write orders a purge."""
-        return []
 
     def purge_superseded(self, project: str | None) -> None:  # noqa: B027 - a store that cannot erase cannot do this
         """Take what was superseded out of the index, and out of whatever else all sessions share."""

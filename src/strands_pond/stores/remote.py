@@ -19,8 +19,9 @@ from ..system.threads import in_parallel
 from .base import Store
 from .frames import Digests, Frame, Log
 
+READ_TOGETHER = 32
+
 _MEMORY_BYTES = 256 * MIB
-_READ_TOGETHER = 32
 _BYTES_PER_LOG = 8192
 _CONTENTION_SECONDS = 120
 
@@ -52,6 +53,13 @@ class RemoteStore(Store, forks.Watcher, Generic[_Log]):
             self._refresh(log, key)
             yield log.view()
 
+    @contextmanager
+    def read_again(self, key: Key) -> Iterator[View | None]:
+        with self._locked(key.digests) as log:
+            if not log.is_loaded:
+                self._refresh(log, key)
+            yield log.view()
+
     def write(self, key: Key, plan: Plan) -> Head | None:
         def next_frame(log: _Log) -> Frame | None:
             change = plan(log.view())
@@ -62,8 +70,8 @@ class RemoteStore(Store, forks.Watcher, Generic[_Log]):
             return frame.head if frame else log.current
 
     def read_many(self, keys: Sequence[Key]) -> Iterator[View | None]:
-        for start in range(0, len(keys), _READ_TOGETHER):
-            logs = [(key, self._new_log(key.digests)) for key in keys[start : start + _READ_TOGETHER]]
+        for start in range(0, len(keys), READ_TOGETHER):
+            logs = [(key, self._new_log(key.digests)) for key in keys[start : start + READ_TOGETHER]]
             self._refresh_many(logs)
             yield from (log.view() for _, log in logs)
 

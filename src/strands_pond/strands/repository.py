@@ -1,6 +1,7 @@
 """Strands' `SessionRepository`."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from strands import Agent
@@ -86,7 +87,8 @@ class PondRepository(Adapter, SessionRepository):
     def read_agent(self, session_id: str, agent_id: str, **kwargs: Any) -> SessionAgent | None:
         key, agent_id = self._place(session_id, agent_id)
         take_over(self._writer, key, agent_id)
-        with self._scope.store.read(key) as view:
+        store, is_restore = self._scope.store, "agent" in calling_manager()
+        with store.read_ahead(key, partial(_read_window, agent_id)) if is_restore else store.read(key) as view:
             saved = agent.load(view, agent_id) if view else None
             if view is None or saved is None:
                 return None
@@ -130,7 +132,9 @@ class PondRepository(Adapter, SessionRepository):
         key, agent_id = self._place(session_id, agent_id)
         check_count(offset, "offset")
         is_restore = "agent" in calling_manager()
-        with span("restore", *key), self._scope.store.read(key) as found:
+        # A restore has just read the agent, and its messages should be those of the same moment.
+        read = self._scope.store.read_again if is_restore else self._scope.store.read
+        with span("restore", *key), read(key) as found:
             view = agent.check_source(existing(found, key))
             saved = agent.load(view, agent_id) if is_restore or not view.end(agent_id) else None
             if saved and saved.window and is_restore:
@@ -190,6 +194,14 @@ class PondRepository(Adapter, SessionRepository):
         if writer is None and self.read_agent(session_id, agent_id) is None:
             raise NotFoundError(f"Session {session_id!r} has no agent {agent_id!r}. Create it first.")
         return writer or self._agent_writer(session_id, agent_id)
+
+
+def _read_window(agent_id: str, view: View) -> None:
+    """Read what a restore will list."""
+    if (saved := agent.load(view, agent_id)) and saved.window:
+        agent.exact_window(view, agent_id, saved.window)
+    elif saved:
+        agent.after(view, agent_id, saved.removed)
 
 
 def _give_stateful_model_its_history(caller: Any, view: View, saved: agent.SavedAgent) -> None:

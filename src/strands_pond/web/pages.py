@@ -88,13 +88,13 @@ class Pages:
         return self._page("usage.html", query, report=report, days=days, projects=self._listed_projects())
 
     def file(self, query: Query) -> Response:
-        part = self._part(query)
+        part = self._part(query, files=True)
         file = _nth([part, *part.files], query.number("file"))
         headers = {"Content-Disposition": "inline" if is_image(file) else "attachment"}
         return Response(file.data, headers=headers, media_type=safe_type(file))
 
     def text(self, query: Query) -> Response:
-        part = self._part(query)
+        part = self._part(query, files=False)
         blocks = [f"{name}:\n{text}" if name else text for name, text in input_of(part.params)]
         return PlainTextResponse(well_formed("\n\n".join(blocks) or part.text))
 
@@ -121,8 +121,8 @@ class Pages:
                 return self._within(Query(project=session.parent_project)).session(session.parent)
         return None
 
-    def _part(self, query: Query) -> Part:
-        messages = self._within(query).history(query["id"], 1, around=query["message"])
+    def _part(self, query: Query, files: bool) -> Part:
+        messages = self._within(query).history(query["id"], 1, around=query["message"], files=files)
         parts = [part for message in messages if message.id == query["message"] for part in message.parts]
         return _nth(parts, query.number("part"))
 

@@ -26,18 +26,20 @@ def page_of(pond: Pond, session_id: str, query: Query) -> Page:
         return _around(pond, session_id, around)
     if "before" in query or "end" in query:
         size = _FURTHER if "before" in query else _OPENING
-        messages = pond.history(session_id, size + 1, query.get("before"))
+        messages = pond.history(session_id, size + 1, query.get("before"), files=False)
         start = _first_break(messages) if len(messages) > size else 0
         return Page(messages[start:], start > 0, "before" in query)
     size = _FURTHER if "after" in query else _OPENING
-    messages = pond.history(session_id, size + 1, after=query.get("after"), from_start="after" not in query)
+    messages = pond.history(
+        session_id, size + 1, after=query.get("after"), from_start="after" not in query, files=False
+    )
     if len(messages) <= size:
         return Page(messages, "after" in query, False)
     return Page(messages[: _last_break(messages if "after" in query else messages[: _TOP + 1])], "after" in query, True)
 
 
 def _around(pond: Pond, session_id: str, message_id: str) -> Page:
-    messages = pond.history(session_id, _OPENING + 1, around=message_id)
+    messages = pond.history(session_id, _OPENING + 1, around=message_id, files=False)
     centre = next((index for index, message in enumerate(messages) if message.id == message_id), None)
     if centre is None:
         # It is not one that is shown, having been rewound or injected.

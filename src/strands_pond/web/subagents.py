@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
@@ -24,7 +25,8 @@ def begun_on(page: Page, pond: Pond, parent: Session, latest_children: list[Sess
     """Those that began from the page's first message on, and before the next page's."""
     if not (page.messages and latest_children and (starts := _starts(pond, parent, latest_children))):
         return []
-    following = pond.project(parent.project).history(parent.id, 1, after=page.messages[-1]) if page.has_later else []
+    history = partial(pond.project(parent.project).history, parent.id, files=False)
+    following = history(1, after=page.messages[-1]) if page.has_later else []
     since = page.messages[0].created_at if page.has_earlier else None
     until = following[0].created_at if following else None
     found = []

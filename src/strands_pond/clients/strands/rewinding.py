@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ...log import INJECTED, MAIN, REMOVED, REWOUND, Record, View, codec, stream_backwards, value_of
+from ...log import INJECTED, MAIN, REMOVED, REWOUND, Record, View, codec, skimmed, stream_backwards, value_of
 from ..shared.fields import Json, as_object, obj
 from . import agent, redaction, slots, snapshots, teams
 from .agent import Placed
@@ -18,7 +18,7 @@ _OF_THE_LAST_TURN = ("interrupt_state", "model_state")
 def rewind(view: View, before: Record) -> list[Record]:
     records, tasks = [], set[str]()
     for stream in view.streams():
-        entries = [entry for entry in view.entries(stream) if not entry.is_rewound]
+        entries = [entry for entry in skimmed(view).entries(stream) if not entry.is_rewound]
         # A summary is written after messages that it goes in front of, so its place says nothing.
         later = (entry for entry in entries if entry.seq >= before.seq and not entry.marks & INJECTED)
         if cut := before if stream == before.stream else next(later, None):
@@ -48,13 +48,14 @@ def _team_states(view: View, tasks: set[str]) -> Iterator[Record]:
 
 
 class _Rewind:
-    """One stream, from the entry `cut` on."""
+    """One stream, from the entry `cut` on. That and the `entries` are only skimmed."""
 
     def __init__(self, view: View, entries: list[Record], cut: Record) -> None:
         self._view, self._stream = view, cut.stream
         self._window, self._saved = _window_before(view, entries, cut)
         in_window = {placed.position for placed in self._window}
-        self._going = [entry for entry in entries if entry.position >= cut.position and entry.slot not in in_window]
+        later = view.entries(cut.stream, cut.position)
+        self._going = [entry for entry in later if not entry.is_rewound and entry.slot not in in_window]
         self._staying = {entry.position for entry in entries} - {entry.position for entry in self._going}
         # Where an entry has a placeholder, the archive has the only copy, which therefore stays.
         whole = (message for message in map(slots.message_in, self._going) if not has_placeholder(message))

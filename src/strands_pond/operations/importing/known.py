@@ -12,6 +12,7 @@ from ...clients.importer import ErasedRelatives
 from ...clients.shared.projects import is_folder_key
 from ...log import Head, Info, Key, Kind, Tombstone, codec
 from ...stores.base import Listing
+from ...system.threads import in_parallel
 from ..families import Families, root_name
 from ..scope import Scope
 from .upgrading import upgraded
@@ -70,11 +71,16 @@ class Known:
         family = {other.key: other.epoch for head in grown for other in self.families_of(head.format, [head.key])}
         if len(family) > _MOST_READ_REMOTELY:
             return False
-        now = [view.head for view in self._scope.store.read_many(list(family)) if view and Listing().admits(view.head)]
+        now = [head for head in in_parallel(self._head_now, family) if head and Listing().admits(head)]
         for head in now:
             self.note(head)
         self._identities.cache_clear()
         return {head.key: head.epoch for head in now} == family
+
+    def _head_now(self, key: Key) -> Head | None:
+        # Not `read_many`, which downloads every record.
+        with self._scope.store.read(key) as view:
+            return view.head if view else None
 
     def _keys(self) -> Iterator[Key]:
         return chain(self._versions, *self._heads.values())

@@ -23,7 +23,7 @@ from ..origins import Entries, Links
 from ..recalls import Recall
 from ..reports import Place, Progress, RedactReport
 from ..scope import Scope
-from . import applying
+from . import applying, leftovers
 from .descriptions import rewrite_info
 from .planning import Planner, Step
 from .removals import Blanking, Removal, Replaying
@@ -128,20 +128,23 @@ def scrub(
     dry_run: bool,
     progress: Progress | None,
 ) -> RedactReport:
-    run = _Run(scope, Secret(secret, replacement), dry_run)
+    run = _Run(scope, removal := Secret(secret, replacement), dry_run)
     if key:
         with scope.store.read(key) as view:
             clients.require(existing(view, key).head)
     keys = [key] if key else [head.key for head in scope.store.heads(Listing(scope.project, hidden=True))]
     for start in range(0, len(keys), _READ_TOGETHER):
         some = keys[start : start + _READ_TOGETHER]
-        for each in some if key else run.with_any(some):
+        found = run.with_any(some, removal)
+        for each in some if key else found:
             try:
                 run.remove_all(each, is_alone=key is not None)
             except DamagedError as error:
                 run.problems.append(str(error))
         if progress:
             progress(start + len(some), len(keys))
+    if not dry_run:
+        scope.store.purge_superseded(key.project if key else scope.project)
     return run.report()
 
 
@@ -159,13 +162,22 @@ class _Run:
         trace.follow(key, targets)
         self.carry_out(trace)
 
-    def with_any(self, keys: list[Key]) -> list[Key]:
-        """Those that have anything to remove. Most have not, and reading them together spares round trips."""
+    def with_any(self, keys: list[Key], secret: Secret) -> list[Key]:
+        """Those that have anything to remove. Most have not, and reading them together spares round trips.
+
+        The others are purged, if they used to have the secret and its bytes are still stored.
+        """
+        found = []
         try:
-            return [view.head.key for view in self._scope.store.read_many(keys) if view and self._plan(view, None)]
+            for view, stored in self._scope.store.read_with_leftovers(keys):
+                if view and self._plan(view, None):
+                    found.append(view.head.key)
+                elif view and not self._dry_run:
+                    leftovers.purge(self._scope, view.head.key, stored, secret)
         except DamagedError:
             # One at a time, it holds up none of the others.
-            return keys
+            return keys if len(keys) == 1 else [key for each in keys for key in self.with_any([each], secret)]
+        return found
 
     def remove_all(self, key: Key, is_alone: bool) -> None:
         """Go through every record of a session. `is_alone` if the rest of its project is not gone through too."""

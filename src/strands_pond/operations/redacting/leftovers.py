@@ -3,21 +3,17 @@
 No record has it any more, so no edit orders a purge. Yet its bytes may still be in the storage.
 """
 
-import re
-from contextlib import suppress
+from collections.abc import Iterable
 
-from ...errors import DamagedError
 from ...log import Change, Key, View
 from ..scope import Scope
 from .secrets import Secret
 
 
-def purge(scope: Scope, secret: str | re.Pattern[str], only: Key | None, replacement: str) -> None:
-    for key in scope.store.still_holding(scope.project, only, Secret(secret, replacement).is_in):
-        # The scrub has reported any damage.
-        with suppress(DamagedError):
-            scope.writer.write(key, _order_purge)
-    scope.store.purge_superseded(only.project if only else scope.project)
+def purge(scope: Scope, key: Key, stored: Iterable[bytes], secret: Secret) -> None:
+    """`stored` is what the store keeps of the session, superseded or not."""
+    if any(secret.is_in(data.decode(errors="surrogateescape")) for data in stored):
+        scope.writer.write(key, _order_purge)
 
 
 def _order_purge(view: View | None) -> Change | None:

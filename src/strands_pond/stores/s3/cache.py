@@ -27,13 +27,13 @@ _TABLES = """
         project TEXT, session TEXT, problem TEXT NOT NULL, PRIMARY KEY (project, session));
     CREATE TABLE IF NOT EXISTS cached_depths (
         project TEXT, session TEXT, number INTEGER NOT NULL, writer TEXT, needs INTEGER NOT NULL,
-        omitted INTEGER NOT NULL, PRIMARY KEY (project, session));
+        omitted INTEGER NOT NULL, size INTEGER NOT NULL, PRIMARY KEY (project, session));
     CREATE TABLE IF NOT EXISTS cached_audits (at REAL, project TEXT, PRIMARY KEY (at, project));
     CREATE INDEX IF NOT EXISTS cached_omissions ON cached_depths (project) WHERE omitted;
     CREATE INDEX IF NOT EXISTS cached_rechecks ON cached_sessions (recheck_at) WHERE recheck_at IS NOT NULL;
 """
 _DEPTH = """
-    SELECT number, writer, needs, omitted FROM cached_depths NATURAL JOIN cached_sessions
+    SELECT number, writer, needs, omitted, size FROM cached_depths NATURAL JOIN cached_sessions
     WHERE project = ? AND session = ?
 """
 
@@ -211,7 +211,7 @@ class Cache:
             "INSERT OR REPLACE INTO cached_sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (*copy.digests, copy.depth.number, copy.announced, copy.recheck_at, time.time(), *identity),
         )
-        connection.execute("INSERT OR REPLACE INTO cached_depths VALUES (?, ?, ?, ?, ?, ?)", (*copy.digests, *depth))
+        connection.execute("INSERT OR REPLACE INTO cached_depths VALUES (?, ?, ?, ?, ?, ?, ?)", (*copy.digests, *depth))
         connection.execute("DELETE FROM cached_damage WHERE project = ? AND session = ?", copy.digests)
         if copy.damage:
             connection.execute("INSERT INTO cached_damage VALUES (?, ?, ?)", (*copy.digests, copy.damage))

@@ -105,11 +105,7 @@ class CatchUp:
     def _announced(self, project_digest: str) -> list[Wanted]:
         """The sessions whose heads have changed, or are gone."""
         signs, cached = self._catalog.signs(project_digest), self._cache.announced(project_digest)
-        changed = [
-            Wanted(digests, sign.tag, time.time() + sign.lease_left if sign.lease_left else 0, sign.expected)
-            for digests, sign in signs.items()
-            if cached.pop(digests, None) != sign.tag
-        ]
+        changed = [Wanted.of(digests, sign) for digests, sign in signs.items() if cached.pop(digests, None) != sign.tag]
         return changed + [Wanted(digests, "", 0) for digests in cached]
 
     def _read(self, needs: int, wanted: Wanted) -> Copy:

@@ -4,19 +4,28 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...errors import PondError
+from ...system.threads import in_parallel
+from ..frames import Digests
 from .cache import Cache
 from .catalog import Catalog
+from .logs import S3Log
+from .mirroring import Copy, Wanted
 
 logger = logging.getLogger(__name__)
 
 TRUSTED_SECONDS = 60.0
 
+_WORTH_KEEPING = 256 * 1024
+"""A session with more than this in the cache is brought up to date, or the next search would download it all again."""
+
 
 class Expiry:
-    def __init__(self, cache: Cache, catalog: Catalog) -> None:
+    def __init__(self, cache: Cache, catalog: Catalog, new_log: Callable[[Digests], S3Log]) -> None:
+        self._new_log = new_log
         self._cache = cache
         self._catalog = catalog
         self._due = -math.inf
@@ -55,10 +64,22 @@ class Expiry:
         self._cache.note_checked(confirmed, now)
 
     def _evict_changed(self, project: str, can_ask: bool) -> None:
-        current = {}
+        signs = {}
         if can_ask:
             with suppress(PondError):
-                current = {digests: sign.tag for digests, sign in self._catalog.signs(project).items()}
+                signs = self._catalog.signs(project)
         cached = self._cache.announced(project)
-        if changed := [digests for digests, name in cached.items() if current.get(digests) != name]:
+        changed = {digests for digests, tag in cached.items() if digests not in signs or signs[digests].tag != tag}
+        large = {digests for digests in changed & signs.keys() if self._cache.depth(digests).size > _WORTH_KEEPING}
+        if large:
+            with suppress(PondError):
+                self._cache.update(in_parallel(self._read, [Wanted.of(digests, signs[digests]) for digests in large]))
+                changed -= large
+        if changed:
             self._cache.evict(project, changed)
+
+    def _read(self, wanted: Wanted) -> Copy:
+        # On a log of its own, since the caller may hold the lock of the store's.
+        log, read_at, cached = self._new_log(wanted.digests), time.time(), self._cache.depth(wanted.digests)
+        log.refresh()
+        return log.patiently(lambda: Copy.of(log, wanted, read_at, cached, needs=0))

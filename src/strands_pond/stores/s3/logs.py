@@ -22,14 +22,15 @@ import math
 import secrets
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from ...errors import DamagedError, PondError
-from ...log import Head
-from ...system.threads import in_parallel
+from ...log import Head, View
+from ...system.threads import in_parallel, together
 from ..frames import Digests, Frame, Log
 from .bucket import LATEST_ARRIVAL, Bucket, Stored, Version
 from .contents import Contents
@@ -126,16 +127,39 @@ class S3Log(Log):
     def clear(self) -> None:
         self.contents, self.size = Contents(self._ranges), 0
 
-    def refresh(self, own: Layer | None = None) -> None:
-        """Catch up with the bucket. `own` is a commit that need not be downloaded."""
+    def refresh(self, own: Layer | None = None, listed: dict[Item, int] | None = None) -> None:
+        """Catch up with the bucket. `own` is a commit that need not be downloaded, and `listed` a new listing."""
         for _ in range(_LISTING_TRIES):
             # Compaction may delete what was listed before it is read, and the next listing then has its pack.
-            if self._try_refresh(own):
+            if self._try_refresh(own, self._listed(self.number) if listed is None else listed):
                 self.is_loaded = True
                 return
+            listed = None
         raise DamagedError(
             f"{self._bucket.url}/{self._folder} has lost a commit after {self.number}. Restore it from a copy."
         )
+
+    def refresh_while(self, wanted: Callable[[View], object]) -> None:
+        """Catch up. Most likely nothing is new, so what `wanted` reads is downloaded while the bucket is asked."""
+        view, number, listed = self.view(), self.number, dict[Item, int]()
+        if view is None:
+            return self.refresh()
+
+        def download() -> None:
+            # Whoever reads it in earnest is told what is wrong.
+            with suppress(PondError):
+                wanted(view)
+
+        together(lambda: listed.update(self._listed(number)), download)
+        return self.refresh(listed=listed if self.number == number else None)
+
+    def download_objects(self) -> Collection[bytes]:
+        """Catch up by downloading every object whole, with whatever has been superseded in it."""
+        listed = _sizes(self._bucket.objects(self._folder))
+        names = [self._folder + name_of(item) for item, size in listed.items() if size]
+        whole = self._ranges.download_whole(names)
+        self.refresh(listed=listed)
+        return whole
 
     def download(self) -> None:
         """Catch up, and read every record from the bucket into a memory of its own."""
@@ -318,9 +342,8 @@ class S3Log(Log):
         versions = self._bucket.versions(self._folder, self._folder + name_of(after) if after > 0 else "")
         return [(version, item) for version in versions if (item := parse(version.name)) is not None]
 
-    def _listed(self) -> dict[Item, int]:
-        """The packs, and at least the commits that this log lacks."""
-        number = self.number
+    def _listed(self, number: int) -> dict[Item, int]:
+        """The packs, and at least the commits from this one on."""
         if not number:
             listed, is_all = self._bucket.first_objects(self._folder)
             if is_all:
@@ -329,8 +352,7 @@ class S3Log(Log):
             number = max(map(last_of, cover(_sizes(self._bucket.objects(f"{self._folder}pack-")))), default=1)
         return _sizes(self._bucket.objects(self._folder, self._folder + name_of(number - 1)))
 
-    def _try_refresh(self, own: Layer | None) -> bool:
-        sizes = self._listed()
+    def _try_refresh(self, own: Layer | None, sizes: dict[Item, int]) -> bool:
         latest = max(map(last_of, sizes), default=0)
         if latest < self.number:
             # The bucket was emptied, or put back to an earlier state.
@@ -363,9 +385,9 @@ class S3Log(Log):
     def _load(self, item: Item, size: int, is_whole: bool) -> Layer | None:
         name = self._folder + name_of(item)
         offset = 0 if is_whole else max(size - (PAGE_BYTES if isinstance(item, Pack) else _COMMIT_TAIL), 0)
-        data = self._bucket.get(name, range(offset, size) if offset else None)
+        data = self._ranges.get(name, range(offset, size) if offset else None)
         if data and (start := max(size - (tail_needed(data) or size), 0)) < offset:
-            rest = self._bucket.get(name, range(start, offset))
+            rest = self._ranges.get(name, range(start, offset))
             offset, data = start, rest and rest + data
         return Layer.decode(offset, data, f"{self._bucket.url}/{name}") if data else None
 

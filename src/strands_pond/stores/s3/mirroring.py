@@ -1,5 +1,6 @@
 """What the cache has to download of a log: what has changed since it last read that, and only what a question needs."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from ...errors import DamagedError
 from ...log import Head, Record
 from ..frames import Digests
 from .contents import Contents, following, pages_between
+from .heads import Sign
 from .layout import Extent, Page, Place, Row, Slot, extents_of, locate
 from .logs import S3Log
 from .packing import PAGE_BYTES
@@ -34,6 +36,10 @@ class Wanted(NamedTuple):
     lease_ends: float
     expected: int = 0
 
+    @classmethod
+    def of(cls, digests: Digests, sign: Sign) -> "Wanted":
+        return cls(digests, sign.tag, time.time() + sign.lease_left if sign.lease_left else 0, sign.expected)
+
 
 class Depth(NamedTuple):
     """How far a session has been read, and how much of it."""
@@ -43,6 +49,8 @@ class Depth(NamedTuple):
     """Whose that commit is, which tells it from another in a bucket that was put back to an earlier state."""
     needs: int = 0
     omitted: int = 0
+    size: int = 0
+    """The bytes of all that has been read."""
 
 
 class Copy(NamedTuple):
@@ -68,7 +76,8 @@ class Copy(NamedTuple):
         is_usable = cached.writer == log.writer_of(cached.number) and not needs & cached.omitted
         base = cached if is_usable and cached.writer else Depth()
         changes = _changes(log.contents, base.number, needs)
-        depth = Depth(log.number, log.writer_of(log.number), needs, (base.omitted | changes.omitted) & ~needs)
+        size = base.size + sum(len(record.body) for record in changes.records)
+        depth = Depth(log.number, log.writer_of(log.number), needs, (base.omitted | changes.omitted) & ~needs, size)
         recheck_at = wanted.lease_ends if wanted.lease_ends > read_at and log.current else None
         is_awaited = log.number < wanted.expected
         announced = "" if is_awaited else wanted.announced

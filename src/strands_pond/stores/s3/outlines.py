@@ -4,12 +4,16 @@ An outline is the record with its bulk left out. No client is asked what its bul
 client still reads the same from what remains.
 """
 
+import base64
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ... import clients
-from ...log import Record, codec
-from ...model import Message
+from ...log import OMITTED, Record, codec
+from ...model import Message, Part
 from .layout import Need, tag_of
 
 SHORT = 2048
@@ -21,6 +25,7 @@ _BULKY = 256
 _WIDE = 32
 _TRIES = 48
 _UNSAID = ("tool_call", "tool_result", "reasoning")
+_ENCODED = re.compile(r"(data:[^,]{,200};base64,)?[A-Za-z0-9+/\r\n]{40}")
 
 
 class _Cut(NamedTuple):
@@ -48,17 +53,19 @@ def _outline(format_name: str, record: Record) -> tuple[Need, bytes]:
     if size <= SHORT or not clients.is_known(format_name):
         return Need.TOOLS if is_unsaid else Need.SAID, b""
 
-    def shrunk(meaning: Callable[[Message], object]) -> bytes:
+    def shrunk(meaning: Callable[[Message], object], cut: Callable[[Any], Any]) -> bytes:
         def means_the_same(body: bytes) -> bool:
             other = clients.read(format_name, Record(record.stream, record.slot, body, record.marks))
             return (other and meaning(other)) == (message and meaning(message))
 
-        return _shrunk(record.body, means_the_same)
+        return _shrunk(record.body, cut, means_the_same)
 
     is_mostly_said = message is not None and 2 * len(message.text) > size
-    said = b"" if is_unsaid and size < _WORTH_SKIMMING else record.body if is_mostly_said else shrunk(_what_is_said)
-    if any(part.type == "file" or part.files for part in parts):
-        without_files = shrunk(_all_but_files)
+    is_skipped = is_unsaid and size < _WORTH_SKIMMING
+    said = b"" if is_skipped else record.body if is_mostly_said else shrunk(_what_is_said, _emptied)
+    # A client's bookkeeping may repeat a message's files.
+    if any(part.type == "file" or part.files for part in parts) or (not message and b";base64," in record.body):
+        without_files = shrunk(_all_but_files, _omitted_if_file)
         if len(without_files) <= min(len(said) + SHORT + size // 100, size // 2):
             return Need.FILES, without_files
     if is_unsaid:
@@ -73,14 +80,27 @@ def _what_is_said(message: Message) -> object:
 
 
 def _all_but_files(message: Message) -> object:
-    parts = [(part.type, part.injected, part.variant_data) for part in message.parts]
-    return _what_is_said(message), message.model, message.usage, parts
+    def stripped(part: Part) -> Part:
+        return replace(part, data=part.data and OMITTED, files=list(map(stripped, part.files)))
+
+    return replace(message, parts=list(map(stripped, message.parts)))
 
 
-def _shrunk(body: bytes, means_the_same: Callable[[bytes], bool]) -> bytes:
+def _emptied(bulk: Any) -> Any:
+    return type(bulk)()
+
+
+def _omitted_if_file(bulk: Any) -> Any:
+    if isinstance(bulk, str) and (match := _ENCODED.match(bulk)):
+        return (match[1] or "") + base64.b64encode(OMITTED).decode()
+    return OMITTED if isinstance(bulk, bytes) else bulk
+
+
+def _shrunk(body: bytes, cut_down: Callable[[Any], Any], means_the_same: Callable[[bytes], bool]) -> bytes:
     """Try all the cuts at once, and where that goes too far, each half of them, the larger first."""
     value, cuts = codec.decode(body), list[_Cut]()
     _find_cuts(value, cuts)
+    cuts = [cut for cut in cuts if cut_down(cut.holder[cut.key]) is not cut.holder[cut.key]]
     waiting = [sorted(cuts, key=lambda cut: -cut.size)]
     for _ in range(_TRIES):
         if not waiting:
@@ -88,7 +108,7 @@ def _shrunk(body: bytes, means_the_same: Callable[[bytes], bool]) -> bytes:
         group = waiting.pop()
         taken = [cut.holder[cut.key] for cut in group]
         for cut, bulk in zip(group, taken, strict=True):
-            cut.holder[cut.key] = type(bulk)()
+            cut.holder[cut.key] = cut_down(bulk)
         if means_the_same(shorter := codec.encode(value)):
             body = shorter
             continue

@@ -1,7 +1,7 @@
 """Downloading parts of a log's objects, in few requests, and not twice."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from cachetools import LRUCache
 from xxhash import xxh3_64_intdigest
@@ -44,6 +44,17 @@ class Ranges:
         self._folder = folder
         self.recent = recent
         self.tails: dict[Holder, tuple[int, bytes]] = {}
+        self._whole: dict[str, bytes] = {}
+
+    def download_whole(self, names: list[str]) -> Collection[bytes]:
+        """From now on, these objects are read from memory."""
+        self._whole = {name: data for name, data in zip(names, self._bucket.get_many(names), strict=True) if data}
+        return self._whole.values()
+
+    def get(self, name: str, part: range | None) -> bytes | None:
+        if data := self._whole.get(name):
+            return data[part.start : part.stop] if part else data
+        return self._bucket.get(name, part)
 
     def at_hand(self, extent: Extent) -> bytes | None:
         if data := self.recent.get(self._folder, extent):
@@ -70,7 +81,7 @@ class Ranges:
 
     def _download(self, run: list[Extent]) -> dict[Extent, bytes]:
         name, offset = self._folder + name_of(item_of(run[0].holder)), run[0].offset
-        data, found = self._bucket.get(name, range(offset, _end(run[-1]))) or b"", {}
+        data, found = self.get(name, range(offset, _end(run[-1]))) or b"", {}
         for extent in run:
             if not (piece := _cut(data, offset, extent)):
                 raise MissingError(f"{self._bucket.url}/{name}")

@@ -3,8 +3,8 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,7 @@ from ...system.threads import in_parallel
 from .. import Options
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..frames import Digests, Erasure, Frame
-from ..remote import RemoteStore
+from ..remote import READ_TOGETHER, RemoteStore
 from .announcing import Announcer
 from .bucket import LATEST_ARRIVAL, Bucket
 from .cache import Cache
@@ -31,7 +31,7 @@ from .expiry import Expiry
 from .heads import LEASE_SECONDS, Announcement, is_in_doubt
 from .layout import Need
 from .logs import S3Log, StoredLog, stored_logs, stored_projects
-from .names import log_folder, project_folder
+from .names import project_folder
 from .packing import changes_info
 from .ranges import Recent
 
@@ -66,6 +66,13 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self.expire_cache(key.project)
         with super().read(key) as view:
             yield view
+
+    @contextmanager
+    def read_ahead(self, key: Key, wanted: Callable[[View], object]) -> Iterator[View | None]:
+        self.expire_cache(key.project)
+        with self._locked(key.digests) as log:
+            log.refresh_while(wanted)
+            yield log.view()
 
     def write(self, key: Key, plan: Plan) -> Head | None:
         self.expire_cache(key.project)
@@ -143,23 +150,12 @@ class S3Store(RemoteStore[S3Log], Erasing):
     def recover(self, project: str | None) -> None:
         in_parallel(self._recover_project, stored_projects(self._bucket, _digest(project)))
 
-    def still_holding(self, project: str | None, only: Key | None, is_in: Callable[[str], bool]) -> list[Key]:
-        def key_if_held(digests: Digests) -> Key | None:
-            for stored in self._bucket.objects(log_folder(digests)):
-                data = stored.size and self._bucket.get(stored.name)
-                if data and is_in(data.decode(errors="surrogateescape")):
-                    # Whoever scrubs has been told of any damage.
-                    with self._locked(digests) as log, suppress(DamagedError):
-                        log.refresh()
-                        return log.current.key if log.current else None
-            return None
-
-        if only:
-            return list(filter(None, [key_if_held(only.digests)]))
-        projects = in_parallel(partial(stored_logs, self._bucket), stored_projects(self._bucket, _digest(project)))
-        # One commit has superseded nothing.
-        logs = [digests for found in projects for digests, log in found.items() if log.number > 1]
-        return list(filter(None, in_parallel(key_if_held, logs)))
+    def read_with_leftovers(self, keys: Sequence[Key]) -> Iterator[tuple[View | None, Collection[bytes]]]:
+        for start in range(0, len(keys), READ_TOGETHER):
+            logs = [self._new_log(key.digests) for key in keys[start : start + READ_TOGETHER]]
+            for log, objects in zip(logs, in_parallel(S3Log.download_objects, logs), strict=True):
+                # One commit has superseded nothing.
+                yield log.view(), objects if log.number > 1 else ()
 
     def purge_superseded(self, project: str | None) -> None:
         if cached := [digest for digest in self._cache.checked() if _digest(project) in (None, digest)]:
@@ -351,7 +347,7 @@ class S3Store(RemoteStore[S3Log], Erasing):
         self._announcer = Announcer(self._bucket, self._catalog)
         self._cache = Cache(self._cache_path)
         self._catch_up = CatchUp(self._bucket, self._catalog, self._cache, self._locked)
-        self._expiry = Expiry(self._cache, self._catalog)
+        self._expiry = Expiry(self._cache, self._catalog, self._new_log)
         self._unannounced: set[Digests] = set()
 
 

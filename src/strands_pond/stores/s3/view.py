@@ -12,7 +12,7 @@ from ...log import Head, Indexed, Record, Streaming
 from ...log.codec import to_bytes, to_text
 from ...log.limits import MAX_POSITION, MIB
 from .contents import Contents, all_slots
-from .layout import Extent, Place, Row, Slot, extents_of, locate, tag_of
+from .layout import Extent, Need, Place, Row, Slot, extents_of, locate, tag_of
 
 if TYPE_CHECKING:
     from .logs import S3Log
@@ -31,18 +31,22 @@ class S3View(Indexed, Streaming):
     Its head stays, so a writer that was restored through it still finds that it is behind.
     """
 
-    def __init__(self, log: "S3Log", head: Head, is_skimmed: bool = False, hollow: int = 0) -> None:
+    def __init__(self, log: "S3Log", head: Head, spared: int = 0, hollow: int = 0) -> None:
         self.head = head
         self._log = log
-        self._is_skimmed = is_skimmed
+        self._spared = spared
+        """The needs for which an outline will do."""
         self._hollow = hollow
         self._gets = 0
 
     def skimmed(self) -> "S3View":
-        return S3View(self._log, self.head, is_skimmed=True)
+        return S3View(self._log, self.head, Need.TOOLS | Need.FILES)
+
+    def without_files(self) -> "S3View":
+        return S3View(self._log, self.head, Need.FILES, self._hollow)
 
     def hollowed(self, marks: int) -> "S3View":
-        return S3View(self._log, self.head, self._is_skimmed, marks)
+        return S3View(self._log, self.head, self._spared, marks)
 
     def streams(self) -> list[str]:
         def read(contents: Contents) -> list[str]:
@@ -57,7 +61,11 @@ class S3View(Indexed, Streaming):
 
     def entries(self, stream: str, start: int = 0, stop: int = MAX_POSITION + 1) -> list[Record]:
         place = _entries_of(stream)
-        return self._read(lambda contents: contents.records(place, contents.rows(place, start, stop)))
+
+        def read(contents: Contents) -> list[Record]:
+            return contents.records(place, list(map(self._outlined, contents.rows(place, start, stop))))
+
+        return self._read(read)
 
     def names(self, stream: str, prefix: str = "") -> list[str]:
         place, low = Place(to_bytes(stream), False), to_bytes(prefix)
@@ -98,14 +106,15 @@ class S3View(Indexed, Streaming):
         return [record for record in found if clients.of(self.head.format).entry_id(record) in ids]
 
     def _shown(self, row: Row) -> Row:
-        if row.marks & self._hollow:
-            return replace(row, body=b"")
-        return replace(row, body=row.outline) if self._is_skimmed and row.outline else row
+        return replace(row, body=b"") if row.marks & self._hollow else self._outlined(row)
+
+    def _outlined(self, row: Row) -> Row:
+        return replace(row, body=row.outline) if row.outline and row.need & self._spared else row
 
     def _get(self, place: Place, slot: Slot, contents: Contents) -> Record | None:
         if (row := contents.row(place, slot)) is None:
             return None
-        rows = [row]
+        rows = [row := self._outlined(row)]
         if isinstance(row.body, Extent) and not contents.ranges.at_hand(row.body):
             self._gets += 1
             if self._gets > _SINGLE_GETS:
