@@ -70,6 +70,14 @@ def test_one_write_is_one_ingest_and_no_change_is_none(server_store):
     assert wire.paths().count("ingest") == 2
 
 
+def test_a_repository_restores_in_two_queries(server_store):
+    agent_on(repository_manager("chat", server_store.open()))("Hello")
+    pond = server_store.open(transport=(wire := HttpWire()))
+
+    assert texts(agent_on(repository_manager("chat", pond)).messages) == ["Hello", "ok"]
+    assert len(wire.requests) == 2
+
+
 def test_a_restore_reads_only_the_last_state(server_store):
     pond = server_store.open()
     agent_on(repository_manager("chat", pond))("Hello")
