@@ -22,6 +22,8 @@ MARK = "[strands-pond answer "
 PLACEHOLDER = "[strands-pond's answer was not kept. Ask it again to see it.]"
 EXCERPT_PLACEHOLDER = "[not kept]"
 """Neither is longer than what it replaces."""
+SHORTENED = re.compile(r"(.*)~[0-9a-f]{8}")
+"""How an answer gives a long name: its start, and a checksum."""
 
 _HEADER = re.compile(re.escape(MARK) + r"(\d{1,6})-((?:[0-9a-f]{2})*)-([0-9a-f]{8})\]")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])?")
@@ -32,6 +34,7 @@ _NOTICE = re.compile(r"truncat|omitted", re.IGNORECASE)
 _NEWLINE = re.compile(r"\n|(?<!\\)\\+n|\Z")
 _ESCAPED_NEWLINE = re.compile(r"(\\+)n")
 _PIECE = re.compile(r'((?<!\\)\\+(?:["n]|u2026)|["\n…])')
+_SESSION_OR_MESSAGE = re.compile(r"\bsession (\S+) \| |^ *\[(.+?)\] \w+ \d{4}-", re.MULTILINE)
 _EXCERPT_LETTERS = 12
 _START_LETTERS = 8
 _CHECKED_LINES = 50
@@ -61,6 +64,12 @@ def replaced(text: str, spared: Container[str] = ()) -> str:
 
 def answers_in(text: str) -> list[str]:
     return [text[start:end] for start, end in _spans(text, ())]
+
+
+def quoted_in(text: str) -> tuple[list[str], list[str]]:
+    """The ids of the sessions that the answers in a text have a heading for, and of the messages under those."""
+    found = _SESSION_OR_MESSAGE.findall("\n".join(answers_in(text)))
+    return sorted({session for session, _ in found} - {""}), sorted({message for _, message in found} - {""})
 
 
 def without_excerpts(text: str, quoted: str, own: str) -> str:

@@ -4,16 +4,18 @@ import json
 
 import anyio
 import pytest
+from claude_agent_sdk import InMemorySessionStore
 from strands.session import FileSessionManager
 
 from strands_pond.answers import PLACEHOLDER, replaced, sealed
-from strands_pond.claude import PondSessionStore
+from strands_pond.claude import PondSessionStore, TeeSessionStore
+from strands_pond.mcp.tools import TOOLS
 
 from ..claude.transcripts import CWD, PROJECT, Transcript
 from ..codex.rollouts import Rollout, event, item, turn
 from ..gemini import samples as gemini
 from ..importing.samples import contents
-from ..support.agents import agent_on
+from ..support.agents import agent_on, chat
 
 SECRET = "zanzibar"
 BODY = "".join(f'line {n}: "{SECRET}" <in> C:\\new\\\tté 鷺 🦆 \\u00e9\\\n' for n in range(200))
@@ -68,9 +70,9 @@ def test_what_follows_the_start_of_an_answer_stays(written, own):
     assert replaced(json.dumps([start, own])) == json.dumps([PLACEHOLDER, own])
 
 
-def asking():
+def asking(answer=ANSWER):
     session = Transcript().user("How was it fixed?").call("c", "mcp__anything__search")
-    return session.result("c", [{"type": "text", "text": ANSWER}], toolUseResult=[{"text": ANSWER}]).assistant("So")
+    return session.result("c", [{"type": "text", "text": answer}], toolUseResult=[{"text": answer}]).assistant("So")
 
 
 def test_results_subagents_and_spilled_files_lose_it_and_the_session_still_resumes(pond, sqlite_store, tmp_path):
@@ -116,6 +118,43 @@ def test_nor_does_the_sdk_bring_back_what_an_import_left_out(pond, sqlite_store,
     pond.import_path(session.write(tmp_path))
     anyio.run(sdk.append, key := {"project_key": PROJECT, "session_id": session.id}, session.entries)
     assert len(anyio.run(sdk.load, key)) == len(session.entries) and SECRET.encode() not in sqlite_store.raw()
+
+
+@pytest.mark.parametrize(
+    ("tool", "source", "removal"),
+    [
+        ("search", "chat", "erase"),
+        ("search", "chat", "redact the reply"),
+        ("search", "chat", "erase before it is stored"),
+        ("read", "a chat with spaces", "erase"),
+        ("read", "chat", "redact the reply"),
+        ("sessions", "chat", "redact the prompt"),
+    ],
+)
+def test_the_sdk_gets_an_answer_back_until_what_it_quotes_goes(pond, sqlite_store, tool, source, removal):
+    chat(pond, source, *((f"Is it {SECRET}?", "Yes") if "prompt" in removal else ("Where?", f"In {SECRET}")))
+    arguments = {"search": {"query": SECRET}, "read": {"session_id": source}, "sessions": {}}[tool]
+    answer = sealed(TOOLS[tool].parse(arguments).answer(pond))
+    session, sdk = asking(answer).note("api-request-blob", text=answer), PondSessionStore(pond)
+    if "before" in removal:
+        pond.erase(source)
+    anyio.run(sdk.append, key := {"project_key": PROJECT, "session_id": session.id}, session.entries)
+    if "before" not in removal:
+        assert anyio.run(sdk.load, key) == session.entries and SECRET in answer
+        assert [hit.session_id for hit in pond.search(SECRET, tools=True)] == [source]
+        pond.erase(source) if removal == "erase" else pond.redact(source, f"default:{int('reply' in removal)}")
+
+    anyio.run(sdk.append, key, session.entries[:-1])
+    assert SECRET.encode() not in sqlite_store.raw()
+    assert [entry.get("uuid") for entry in anyio.run(sdk.load, key)] == [entry.get("uuid") for entry in session.entries]
+
+
+def test_a_tee_keeps_it_only_in_the_primary(pond, sqlite_store, tmp_path):
+    session, tee = asking(), TeeSessionStore(InMemorySessionStore(), pond)
+    anyio.run(tee.append, key := {"project_key": PROJECT, "session_id": session.id}, session.entries)
+    anyio.run(tee.flush)
+    assert anyio.run(tee.load, key) == session.entries and SECRET.encode() not in sqlite_store.raw()
+    assert pond.history(session.id) and pond.import_path(session.write(tmp_path)).records == 0
 
 
 def scripted(printed, answer=ANSWER, *also_logged):

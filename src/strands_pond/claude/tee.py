@@ -117,7 +117,7 @@ class TeeSessionStore:
     @cached_property
     def _transcripts(self) -> Transcripts:
         """Opened on the copier's thread, so that a pond that cannot be opened does not fail the agent either."""
-        return Transcripts(*self._where)
+        return Transcripts(*self._where, keeps_answers=False)
 
     async def _catch_up(self, first: _Name | None = None) -> list["Future[None]"]:
         """Start copying whole transcripts that are behind: all, or `first` and a few of the longest waiting."""

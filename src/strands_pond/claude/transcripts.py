@@ -22,13 +22,16 @@ from ..operations import erasing
 from ..operations.writer import claiming
 from ..pond import PondLike
 from ..stores.base import Listing
+from . import quotes
 from .forks import Forks, is_copy
 from .moves import Moves
 
 
 class Transcripts(Adapter):
-    def __init__(self, pond: PondLike, project: str) -> None:
+    def __init__(self, pond: PondLike, project: str, keeps_answers: bool = True) -> None:
+        """A pond that is only a copy has no need to keep what our own MCP tools answered."""
         super().__init__(pond, project, None)
+        self._keeps_answers = keeps_answers
         self._moves = Moves(self._scope)
         self._forks = Forks(self._scope)
 
@@ -91,6 +94,7 @@ class Transcripts(Adapter):
 
     def _add(self, key: Key, stream: str, lines: list[Line], whole: bool, may_create: bool) -> Head | None:
         """The session's head, or None if there is no such session and none may be made."""
+        lines = quotes.traced(self._scope, key, lines) if self._keeps_answers else quotes.without_answers(lines)
         ids = {text(line.entry, "uuid") for line in lines} - {""}
         with self._writer.memo((key, SOURCE, stream), partial(Tally, stream, "uuid")) as tally:
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from xxhash import xxh32_hexdigest
 
 from .. import clients
+from ..answers import SHORTENED
 from ..errors import InvalidInputError, NotFoundError
 from ..model import Project, Session
 from ..pond import Pond
@@ -14,7 +15,6 @@ from ..pond import Pond
 _LONGEST = 90
 _CHOICES = 8
 _PLAIN_START = re.compile(r"[^\x00-\x20\x7f\"\\\ud800-\udfff]*")
-_SHORTENED = re.compile(r"(.*)~[0-9a-f]{8}")
 
 
 def shown(name: str) -> str:
@@ -32,7 +32,7 @@ def find_session(pond: Pond, given: str, project: str) -> Session:
     # On S3, finding an id by its start takes the head of every session.
     with suppress(NotFoundError, InvalidInputError):
         return pond.session(given)
-    start = match[1] if (match := _SHORTENED.fullmatch(given)) else given
+    start = match[1] if (match := SHORTENED.fullmatch(given)) else given
     found = pond.sessions(prefix=start or None, subagents=True)
     found = [s for s in found if _is(s.id, given)] or [s for s in found if s.id.startswith(given)]
     if not found:

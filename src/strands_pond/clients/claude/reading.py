@@ -1,5 +1,6 @@
 """What a record says: by itself, and with what the rest of its session adds."""
 
+from ... import answers
 from ...log import Record, View, stream_backwards
 from ...model import Message
 from ..shared.fields import obj, object_in, text
@@ -18,6 +19,9 @@ def read_in_session(view: View, record: Record) -> Message | None:
     for part in message.parts:
         if part.type == "tool_result":
             part.text = spills.whole_output(view, part.text)
+            # The SDK's store keeps an answer of our own tools. What that quotes is to be found where it was said.
+            if answers.MARK in part.text:
+                part.text = answers.replaced(part.text)
     if record.stream.endswith(SIDE_CALLS):
         message.model = _model_asked(view, record) or None
     return message
