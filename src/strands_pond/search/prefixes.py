@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .english import BASE_FORMS, ENDINGS
 from .index import Documents, Postings
 from .spotting import chunks_holding, openings_of
-from .words import UNSPACED_RUN, WORD, fold, humps, numbers_starting, stem_of, token, words
+from .words import UNSPACED_RUN, WORD, fold, humps, numbers_starting, packed, stem_of, token, words
 
 _STARRED = re.compile(r"([^*]*\w)\*[?!.,;:)]*")
 _TAILS = {"", *(ending[start:] for ending in ENDINGS for start in range(len(ending)))}
@@ -73,7 +73,7 @@ def _samples(documents: Documents, lists: dict[str, Postings]) -> Iterator[tuple
 
 def _stem_in(text: str, term: str, openings: set[str]) -> str:
     """The stem that a token stands for, if the text has it in a word that may start so."""
-    for start, stop in chunks_holding({term}, openings, text):
+    for start, stop in chunks_holding({packed([term])}, openings, text):
         for word in (piece for whole in words(text[start:stop]) for piece in (whole, *humps(whole))):
             if token(word) == term:
                 return stem_of(word)

@@ -10,7 +10,7 @@ from .dates import Days
 from .english import STOP_WORDS
 from .prefixes import Prefix
 from .spotting import openings_of
-from .words import UNSPACED_RUN, character_pairs, fold, normalized, stem_of, token, words
+from .words import UNSPACED_RUN, character_pairs, fold, normalized, packed, stem_of, token, words
 
 _QUOTED_OR_BARE = re.compile(r'["“”„「]([^"“”„「」]+)["“”」]|([^\s"“”„「]+)')
 _POSSESSIVE = re.compile(r"['’]s\b")
@@ -39,6 +39,10 @@ class Query:
     @cached_property
     def tokens(self) -> set[str]:
         return {each for term in self.terms for each in term.split()}
+
+    @cached_property
+    def packed_tokens(self) -> set[bytes]:
+        return {packed([each]) for each in self.tokens}
 
     @cached_property
     def openings(self) -> set[str]:

@@ -5,7 +5,7 @@ Each signal is scaled so that its best is 1, and then counts for its weight.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, TypeVar
@@ -43,8 +43,11 @@ _Hit = TypeVar("_Hit", bound=Hashable)
 
 def rank(
     search: Search, documents_in: Callable[[Corpus], Documents], meaning: "Meaning | None"
-) -> list[tuple[int, float]]:
-    """Records by their numbers in the index, each with its score, the best first. There may be more than the limit."""
+) -> Iterator[tuple[int, float]]:
+    """Records by their numbers in the index, each with its score, the best first.
+
+    There may be more than the limit, and a record may come once for each corpus.
+    """
     corpora = {corpus: documents_in(corpus) for corpus in search.corpora}
     cosines = {corpus: meaning.cosines(documents) for corpus, documents in corpora.items()} if meaning else {}
     if search.mode == "semantic":
@@ -54,12 +57,9 @@ def rank(
         }
     else:
         scores = _scores(search, parse(search.text), corpora, cosines)
-    best: dict[int, float] = {}
-    for corpus, documents in corpora.items():
-        for doc, score in scores[corpus].items():
-            record = documents.record_of(doc)
-            best[record] = max(score, best.get(record, score))
-    return sorted(best.items(), key=lambda item: item[::-1], reverse=True)
+    ranked = [(score, doc, corpus) for corpus in corpora for doc, score in scores[corpus].items()]
+    ranked.sort(reverse=True)
+    return ((corpora[corpus].record_of(doc), score) for score, doc, corpus in ranked)
 
 
 def fuse_ranks(rankings: Iterable[Iterable[_Hit]]) -> dict[_Hit, float]:
@@ -131,19 +131,22 @@ class _Blend:
         sessions = self._matches.session_scores()
         per_session = _SESSION / (max(sessions.values(), default=0.0) or 1.0)
 
-        days, turns, scores = query.days, self._turns, self.scores
+        days, turns, scores, own = query.days, self._turns, self.scores, self._own
 
-        def setting(turn: Turn) -> float:
-            score = per_session * sessions.get(turn.session, 0.0)
-            return score + _DATE * days.get(day_of(turn.at), 0.0) if days else score
+        def settings(among: Iterable[Turn]) -> dict[int, float]:
+            found = {doc: per_session * sessions.get(session, 0.0) for doc, session, _, _, _ in among}
+            return {doc: found[doc] + _DATE * days.get(day_of(turns[doc].at), 0.0) for doc in found} if days else found
 
-        count = max(2 * self._limit, _LENDERS_AMONG_FEW if self._matches.is_wide else _LENDERS)
+        setting = settings(turns.values())
         if with_neighbours:
-            self._lend(sorted(self._own, key=lambda doc: self._own[doc] + setting(turns[doc]), reverse=True)[:count])
-        for doc, turn in turns.items():
-            scores[doc] += setting(turn) + _form(min(turn.length, _LONGEST), turn.asks)
+            promise = {doc: score + setting[doc] for doc, score in own.items()}
+            count = max(2 * self._limit, _LENDERS_AMONG_FEW if self._matches.is_wide else _LENDERS)
+            self._lend(sorted(promise, key=promise.__getitem__, reverse=True)[:count])
+            setting |= settings(turns[doc] for doc in turns.keys() - setting.keys())
+        for doc, _, length, _, asks in turns.values():
+            scores[doc] += setting[doc] + _form(length if length < _LONGEST else _LONGEST, asks)
         if query.verbatim:
-            best = sorted(self._own, key=self._own.__getitem__, reverse=True)[: max(2 * self._limit, _VERBATIM_CHECKED)]
+            best = sorted(own, key=own.__getitem__, reverse=True)[: max(2 * self._limit, _VERBATIM_CHECKED)]
             verbatim = [packed(term.split()) for term in query.verbatim]
             for doc, tokens in self._documents.tokens({*best, *self._matches.likely_verbatim}):
                 self.scores[doc] += _VERBATIM * sum(term in tokens for term in verbatim)

@@ -75,8 +75,8 @@ def _phrases(text: str, query: Query) -> Iterator[_Span]:
 
 
 def _matches(text: str, query: Query) -> Iterator[_Span]:
-    wanted = query.tokens
-    for match in (word for span in chunks_holding(wanted, query.openings, text) for word in WORD.finditer(text, *span)):
+    wanted, chunks = query.tokens, chunks_holding(query.packed_tokens, query.openings, text)
+    for match in (word for span in chunks for word in WORD.finditer(text, *span)):
         word = match[0]
         if token(word) in wanted or _has_hump(word, wanted):
             yield match.span()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from .english import BASE_FORMS
-from .words import number_of, numbers_in, spaced, tokens_in
+from .words import spaced, tokens_in
 
 _NOT_ASCII = re.compile(r"[^\0-\x7f][^ ]*")
 _MOST_OPENINGS = 40
@@ -24,16 +24,16 @@ def openings_of(stems: Iterable[str]) -> set[str]:
     return openings if len(openings) <= _MOST_OPENINGS else {opening[0] for opening in openings}
 
 
-def chunks_holding(wanted: set[str], openings: set[str], text: str) -> Iterator[tuple[int, int]]:
-    """Where the chunks are that have any of these tokens, in order. `openings` are those of the tokens' stems."""
-    text, numbers = spaced(text) + " ", set(map(number_of, wanted))
+def chunks_holding(wanted: set[bytes], openings: set[str], text: str) -> Iterator[tuple[int, int]]:
+    """Where the chunks with any of these packed tokens are, in order. `openings` are those of the tokens' stems."""
+    text = spaced(text) + " "
     lowered = text.encode("ascii", "replace").lower().decode()
     searches = [_ends_of_chunks_with(opening, lowered) for opening in openings if opening in lowered]
     if not text.isascii():
         searches.append(match.end() for match in _NOT_ASCII.finditer(text))
     for end, _ in groupby(heapq.merge(*searches)):
         start = text.rfind(" ", 0, end) + 1
-        if not numbers.isdisjoint(numbers_in(tokens_in(text[start:end]))):
+        if not wanted.isdisjoint(tokens_in(text[start:end])):
             yield start, end
 
 

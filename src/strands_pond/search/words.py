@@ -92,8 +92,12 @@ def packed(tokens: Iterable[str]) -> bytes:
     return a2b_base64(_DIGITS[0].join(["", *tokens]))
 
 
+def each_in(tokens: bytes) -> list[bytes]:
+    return [tokens[at : at + PACKED_BYTES] for at in range(0, len(tokens), PACKED_BYTES)]
+
+
 def numbers_in(tokens: bytes) -> list[int]:
-    return [int.from_bytes(tokens[at : at + PACKED_BYTES], "big") for at in range(0, len(tokens), PACKED_BYTES)]
+    return [int.from_bytes(each, "big") for each in each_in(tokens)]
 
 
 def token_from(number: int) -> str:
@@ -166,8 +170,9 @@ def spaced(text: str) -> str:
     return to_text(to_bytes(text).translate(TO_SPACES))
 
 
-def tokens_in(chunk: str) -> bytes:
-    return b"".join(_chunks[chunk])
+def tokens_in(chunk: str) -> list[bytes]:
+    tokens = b"".join(_chunks[chunk])
+    return [tokens] if len(tokens) == PACKED_BYTES else each_in(tokens)
 
 
 def tokenize(text: str) -> tuple[bytes, int]:

@@ -57,12 +57,14 @@ class SegmentDocuments(ABC):
         return shelves.record_of(doc)
 
     def _postings(self, term: str, found: _Places) -> Postings:
-        in_each = (self._columns[segment].take(places, axis=0) for segment, places in found.items())
-        rows = np.concatenate([np.zeros((0, 3), np.int64), *in_each])
-        starts = starts_of_runs(rows[:, 0])
-        docs, lengths, logs = rows.take(starts, axis=0).T
+        rows, times = [np.zeros((0, 3), np.int64)], [np.zeros(0, np.intp)]
+        for segment, places in found.items():
+            starts = starts_of_runs(places)
+            rows.append(self._columns[segment].take(places[starts], axis=0))
+            times.append(np.append(starts[1:], len(places)) - starts)
+        docs, lengths, logs = np.concatenate(rows).T
         if " " not in term or not len(docs):
-            return Postings(docs, np.diff(starts, append=len(rows)), lengths, logs)
+            return Postings(docs, np.concatenate(times), lengths, logs)
         phrase = packed(term.split())
         in_order = {doc: tokens.count(phrase) for doc, tokens in self.tokens(docs.tolist())}
         counts = np.array([in_order.get(doc, 0) for doc in docs.tolist()], np.int64)

@@ -34,6 +34,7 @@ _NEIGHBOURS = f"""
 _TURN = "doc, log, length, at, asks"
 _LISTS = f"json_each(?2) AS segment CROSS JOIN postings ON postings.key = segment.value << {TOKEN_BITS} | token.value"
 
+_as_turn = partial(tuple.__new__, Turn)
 _decode = msgspec.json.Decoder(list[int]).decode
 
 
@@ -122,7 +123,7 @@ class SqliteDocuments(SegmentDocuments):
         return "".join(f" AND +{condition}" for condition in wanted), list(wanted.values())
 
     def _of_the_source(self, rows: Iterable[Any]) -> list[Turn]:
-        turns = list(map(Turn._make, rows))
+        turns = list(map(_as_turn, rows))
         if self._search.source is None:
             return turns
         logs = as_json({turn.session for turn in turns})
