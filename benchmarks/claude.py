@@ -46,9 +46,15 @@ def run(folder):
         data.write_transcript(project, 20, cwd, seed=number)
     yield from importing(folder, project.parent, "2,000 sessions (40 MB)", data.WORDS[5000])
 
-    for number in range(2000):
-        data.write_transcript(folder / "code" / "projects" / project.name, 20, cwd, number, data.code_lines)
-    yield from importing(folder, folder / "code" / "projects", "2,000 sessions of real source code", "timeout")
+    kinds = {
+        "with source code as tool output": data.tool_entries,
+        "that say nothing but source code": data.code_entries,
+    }
+    for kind, entries in kinds.items():
+        projects = folder / entries.__name__ / "projects"
+        for number in range(2000):
+            data.write_transcript(projects / project.name, 20, cwd, number, entries)
+        yield from importing(folder, projects, f"2,000 sessions {kind}", data.WORDS[5000])
 
 
 def importing(folder, projects, what, word):

@@ -107,14 +107,24 @@ def claude_entries(number, session_id, cwd, seed=1, lines=lines):
     return entries
 
 
-def write_transcript(folder, number, cwd, seed=1, lines=lines):
+def code_entries(number, session_id, cwd, seed=1):
+    return claude_entries(number, session_id, cwd, seed, code_lines)
+
+
+def tool_entries(number, session_id, cwd, seed=1):
+    """In each turn, a tool reads 2 KB of source code between the prompt and the answer."""
+    entries = claude_entries(number, session_id, cwd, seed)
+    for call, result, code in zip(entries[1::4], entries[2::4], code_lines(number // 4, seed, 300), strict=True):
+        call["message"]["content"] = [{"type": "tool_use", "id": call["uuid"], "name": "Read", "input": {}}]
+        result["message"]["content"] = [{"type": "tool_result", "tool_use_id": call["uuid"], "content": code}]
+    return entries
+
+
+def write_transcript(folder, number, cwd, seed=1, entries=claude_entries):
     session_id = str(uuid.uuid4())
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{session_id}.jsonl"
     path.write_text(
-        "".join(
-            json.dumps(entry, separators=(",", ":")) + "\n"
-            for entry in claude_entries(number, session_id, cwd, seed, lines)
-        )
+        "".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries(number, session_id, cwd, seed))
     )
     return path

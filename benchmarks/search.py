@@ -54,9 +54,8 @@ def hybrid(url):
     return Row("Hybrid search of 100,000 messages, with their vectors made", duration(took))
 
 
-def run(folder):
-    pond, program = data.filled(folder / "pond.db", 1000, projects=1), PondProgram(folder / "server")
-    yield Row("Index 100,000 messages, at the first search", duration(seconds(lambda: pond.search("anything"))))
+def beside_a_server(pond, folder, size):
+    program = PondProgram(folder / f"server-{size}")
     with program.serve() as url:
         pond.copy_to(url)
     program.run("optimize")
@@ -65,9 +64,19 @@ def run(folder):
         def theirs(query):
             http.post(f"{url}/v1/search", json={"protocol_version": 1, "query": query, "limit": 10}).raise_for_status()
 
-        for kind, asked in queries(1).items():
+        for kind, asked in queries(size).items():
             ours, server = medians(each_once(pond.search, asked), each_once(theirs, asked), rounds=len(asked))
-            yield faster(f"Search 100,000 messages for {kind}", ours, "pond server", server, 2)
+            yield faster(f"Search {size:,} messages for {kind}", ours, "pond server", server, 2)
+
+
+def run(folder):
+    pond = data.filled(folder / "pond.db", 1000)
+    yield Row("Index 100,000 messages, at the first search", duration(seconds(lambda: pond.search("anything"))))
+    yield from beside_a_server(pond, folder, 100_000)
+    # The most for which ranking takes its widest candidates.
+    small = data.filled(folder / "small.db", 100)
+    small.search("anything")
+    yield from beside_a_server(small, folder, 10_000)
 
     yield hybrid(pond.url)
 

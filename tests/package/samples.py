@@ -9,12 +9,14 @@ import tempfile
 from asyncio import run
 from contextlib import closing, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from strands.session import SnapshotSessionManager
 
 from strands_pond import Pond, PondSessionManager, PondStorage, UnsupportedError
 from strands_pond.claude import PondSessionStore
 from strands_pond.log import codec
+from strands_pond.stores.sqlite import pieces, writing
 from strands_pond.testing import Call, Redact
 
 from ..support import postgres, programs
@@ -93,7 +95,12 @@ def contents(pond):
 
 def sqlite_sample(folder, home):
     with Pond(folder / "pond.db") as pond:
-        fill(pond)
+        # So that a small file has a body in pieces.
+        with (
+            patch.multiple(pieces, LARGE_BODY=50_000, _PIECE_BYTES=20_000),
+            patch.object(writing, "LARGE_BODY", 50_000),
+        ):
+            fill(pond)
         yield pond, None
     (folder / "pond.db-index").unlink()
 
