@@ -74,7 +74,7 @@ def run(folder):
     yield Row("Index 100,000 messages, at the first search", duration(seconds(lambda: pond.search("anything"))))
     yield from beside_a_server(pond, folder, 100_000)
     # The most for which ranking takes its widest candidates.
-    small = data.filled(folder / "small.db", 100)
+    small = data.filled(folder / "10000.db", 100)
     small.search("anything")
     yield from beside_a_server(small, folder, 10_000)
 

@@ -8,8 +8,9 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial, reduce, wraps
+from functools import partial, wraps
 from importlib.metadata import version
+from operator import attrgetter
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -254,7 +255,7 @@ def new_session_agent(agent_id: str, state: Any, manager_state: Any, internals: 
 
 def _get(holder: Any, path: str) -> Any:
     try:
-        return reduce(getattr, path.split("."), holder)
+        return attrgetter(path)(holder)
     except AttributeError:
         raise _changed(path) from None
 

@@ -18,13 +18,13 @@ from ..clients.strands.messages import TOKEN_FIELDS
 from ..system import forks
 from .internals import model_id_of, whole_request
 
-_Tokens = Counter[tuple[str | None, str]]
+_Tokens = dict[tuple[str | None, str], int]
 """By model and by kind."""
 
 
 @dataclass
 class _Account:
-    counted: _Tokens = field(default_factory=Counter)
+    counted: _Tokens = field(default_factory=dict)
     members: int = 0
 
 
@@ -92,11 +92,11 @@ class Meter:
         if account is None or account.members > 1:
             return []
         used = _used(self._request)
-        # Nearly always nothing is left, and a Counter's own arithmetic is slow.
-        if used.items() == account.counted.items():
+        # Nearly always nothing is left, and a Counter is slow even to make.
+        if used == account.counted:
             return []
-        rest = used - account.counted
-        account.counted += rest
+        rest = Counter(used) - Counter(account.counted)
+        account.counted = dict(Counter(account.counted) + rest)
         return [
             {"id": secrets.token_hex(8), "model": model, "usage": {kind: rest[model, kind] for kind in TOKEN_FIELDS}}
             for model in dict.fromkeys(model for model, _ in rest)
@@ -104,7 +104,7 @@ class Meter:
 
 
 def _used(request: Any) -> _Tokens:
-    tokens: _Tokens = Counter()
+    tokens: _Tokens = {}
     for used in request.usage_by_model:
         _add(tokens, used.model_id, used.usage)
     return tokens
@@ -113,4 +113,4 @@ def _used(request: Any) -> _Tokens:
 def _add(tokens: _Tokens, model: str | None, usage: Any) -> None:
     for kind in TOKEN_FIELDS:
         if kind in usage and (number := count(usage, kind)):
-            tokens[model, kind] += number
+            tokens[model, kind] = tokens.get((model, kind), 0) + number

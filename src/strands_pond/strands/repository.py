@@ -43,10 +43,11 @@ class PondRepository(Adapter, SessionRepository):
             is renewed for as long as the first runs, and lapses this long after its process dies.
     """
 
+    @_session_errors
     def __init__(self, pond: PondLike = None, *, project: str = UNSET, lease: float | None = None) -> None:
-        self._lease = _session_errors(check_seconds)(lease)
-        _session_errors(require_repository)()
-        _session_errors(super().__init__)(pond, project, DEFAULT_PROJECT)
+        self._lease = check_seconds(lease)
+        require_repository()
+        super().__init__(pond, project, DEFAULT_PROJECT)
         self._writers = WritersByCaller()
 
     @_session_errors

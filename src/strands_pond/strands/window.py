@@ -72,9 +72,12 @@ class Window:
     def _slide(self, step: "Step", messages: list[Any]) -> bool:
         """The usual step: the oldest messages may have left, and the announced one come. False if it is another."""
         dropped = next((index for index, live in enumerate(self.live) if live is messages[0]), 0) if messages else 0
-        shadows = self.shadows[dropped:]
-        added = messages[len(shadows) :]
-        if any(message is not step.announced for message in added) or messages[: len(shadows)] != shadows:
+        added = messages[len(self.shadows) - dropped :]
+        # A slice touches every message, which in a long window costs much of what comparing them does.
+        shadows = self.shadows[dropped:] if dropped or added else self.shadows
+        if any(message is not step.announced for message in added):
+            return False
+        if (messages[: len(shadows)] if added else messages) != shadows:
             return False
         step.window.shadows, step.window.ranges = shadows, slots.ranges_without(self.ranges, dropped)
         for message in added:

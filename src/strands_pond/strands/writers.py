@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, MutableMapping, Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,18 +29,19 @@ class WritersByCaller:
 
     def __init__(self) -> None:
         self._by_manager: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
-        self._direct: LRUCache[Any, Any] = LRUCache(_DIRECT_WRITERS)
         self._lock = threading.Lock()
 
     def get(self, name: Hashable) -> Any:
-        writers = self._of_caller()
         with self._lock:
-            return writers.get(name)
+            return self._of_caller().get(name)
 
     def set(self, name: Hashable, writer: Any) -> None:
-        writers = self._of_caller()
         with self._lock:
-            writers[name] = writer
+            self._of_caller()[name] = writer
+
+    @cached_property
+    def _direct(self) -> MutableMapping[Any, Any]:
+        return LRUCache(_DIRECT_WRITERS)
 
     def _of_caller(self) -> MutableMapping[Any, Any]:
         manager = calling_manager().get("self")

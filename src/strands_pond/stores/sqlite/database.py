@@ -17,8 +17,8 @@ from ...system.files import make_private_folder
 from . import schema
 from .checkpoints import Checkpointer, copy_pages
 from .failures import LOCK_WAIT_SECONDS, Explained, explain
+from .readers import Readers, Reading
 
-_IDLE_READERS = 8
 _TURN_SECONDS = 0.02
 """How long work that can be split goes on before it lets others write."""
 _PAUSE_SECONDS = 0.003
@@ -55,9 +55,7 @@ class Database(forks.Watcher):
         self.was_migrated = False
         self._write_lock = threading.RLock()
         self._writer: apsw.Connection | None = None
-        self._readers_lock = threading.Condition()
-        self._idle: list[apsw.Connection] = []
-        self._lent = 0
+        self._readers = Readers()
         self._checkpointer = Checkpointer(self._copy_wal)
         self._began = self._others_wrote_at = 0.0
         self._last_seen: tuple[int, int] | None = None
@@ -118,31 +116,19 @@ class Database(forks.Watcher):
         with self._write_lock:
             return self._writer is not None and self._writer.in_transaction
 
-    @contextmanager
-    def reading(self) -> Iterator[apsw.Connection]:
+    def reading(self) -> Reading:
         """A read transaction: one consistent moment, which no writer waits for."""
-        with self._lending():
-            with self._readers_lock:
-                connection = self._idle.pop() if self._idle else None
-            connection = connection or self._new_reader()
-            try:
-                connection.execute("BEGIN")
-                yield connection
-            finally:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
-                with self._readers_lock:
-                    # An unfinished statement would hold its snapshot, and with it the write-ahead log.
-                    if len(self._idle) < _IDLE_READERS and not connection.txn_state():
-                        self._idle.append(connection)
-                    else:
-                        connection.close(force=True)
+        return Reading(self._readers, self._new_reader, self.path)
 
     @contextmanager
     def attached_secretly(self, beside: Path) -> Iterator[tuple[apsw.Connection, tuple[str, str]]]:
         """An empty connection of the caller's own, with this file and another under names that no one can guess."""
         names = f"s{secrets.token_hex(16)}", f"s{secrets.token_hex(16)}"
-        with self._lending(), closing(apsw.Connection(":memory:", flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+        with (
+            self._readers.counted(),
+            self._explained,
+            closing(apsw.Connection(":memory:", flags=apsw.SQLITE_OPEN_READWRITE)) as connection,
+        ):
             connection.set_busy_handler(_BusyHandler(LOCK_WAIT_SECONDS))
             for path, name in zip((self.path, beside), names, strict=True):
                 with forks.barred:
@@ -179,10 +165,10 @@ class Database(forks.Watcher):
             self._close_connections()
 
     def _close_connections(self) -> None:
-        with self._readers_lock:
-            for connection in filter(None, [*self._idle, self._writer]):
-                connection.close(force=True)
-            self._idle, self._writer = [], None
+        self._readers.close_idle()
+        if self._writer:
+            self._writer.close(force=True)
+        self._writer = None
 
     @property
     def _wal(self) -> Path:
@@ -260,19 +246,6 @@ class Database(forks.Watcher):
             self._writer = self._configured(self._open())
         return self._writer
 
-    @contextmanager
-    def _lending(self) -> Iterator[None]:
-        """While a connection is out, a fork waits for it."""
-        with self._readers_lock:
-            self._lent += 1
-        try:
-            with self._explained:
-                yield
-        finally:
-            with self._readers_lock:
-                self._lent -= 1
-                self._readers_lock.notify_all()
-
     def _copy_wal(self) -> int:
         with self.reading() as connection:
             connection.execute("ROLLBACK")
@@ -300,21 +273,22 @@ class Database(forks.Watcher):
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             # Writers go on while a long read is waited for.
-            with self._readers_lock:
-                self._readers_lock.wait_for(lambda: not self._lent, 10 * _TURN_SECONDS)
+            with self._readers.lock:
+                self._readers.wait_until_back(10 * _TURN_SECONDS)
             self._write_lock.acquire()
-            self._readers_lock.acquire()
-            if self._readers_lock.wait_for(lambda: not self._lent, _TURN_SECONDS) or time.monotonic() > deadline:
+            self._readers.lock.acquire()
+            if self._readers.wait_until_back(_TURN_SECONDS) or time.monotonic() > deadline:
                 break
             self.after_fork_in_parent()
         self._close_connections()
 
     def after_fork_in_parent(self) -> None:
-        self._readers_lock.release()
+        self._readers.lock.release()
         self._write_lock.release()
 
     def after_fork_in_child(self) -> None:
-        self._write_lock, self._readers_lock = threading.RLock(), threading.Condition()
+        self._write_lock = threading.RLock()
+        self._readers.after_fork_in_child()
 
 
 class _Transaction:
