@@ -22,7 +22,7 @@ from . import data
 from .measure import Row, at_most, count, faster, medians, seconds, timed
 
 PEER = "PostgreSQL manager"
-PROCESSES, TURNS = 8, 60
+PROCESSES, TURNS = 8, 150
 PROJECT_MESSAGES = 10_000
 
 
@@ -52,12 +52,14 @@ def whole(manager):
 def time_per_append(manager, messages):
     agent = whole(manager)
 
-    def append_all():
-        for message in messages:
+    def append(some):
+        for message in some:
             agent.messages.append(message)
             manager.append_message(message, agent)
 
-    return seconds(append_all) / len(messages)
+    # Some managers create the session with the agent, and others with its first message.
+    append(messages[:1])
+    return seconds(partial(append, messages[1:])) / (len(messages) - 1)
 
 
 def appends_and_restores(pond, engine):
@@ -130,6 +132,8 @@ def crowds(url):
         ours, theirs = medians(*(partial(turns_a_second, manager, restores) for manager in managers), rounds=3)
         case = f"Turns a second on PostgreSQL, {PROCESSES} processes, {how}"
         yield Row(case, f"{ours:,.0f}", f"{PEER}: {theirs:,.0f}", f"{ours / theirs:.1f}x", "2x", ours >= 2 * theirs)
+    bare = medians(partial(turns_a_second, lambda: lambda name: None, restores=False), rounds=3)[0]
+    yield Row(f"Turns a second with no manager at all, {PROCESSES} processes", f"{bare:,.0f}")
 
 
 def filled(url, messages):

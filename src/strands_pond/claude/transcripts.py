@@ -65,12 +65,13 @@ class Transcripts(Adapter):
 
     def summaries(self, project_key: str) -> list[Any]:
         heads = self._heads(project_key)
-        made = self._writer.write_many([(head.key, _add_summary) for head in heads if head.info.summary is None])
-        summaries = {head.key: head.info.summary for head in (*heads, *made) if isinstance(head, Head)}
+        if lacking := [(head.key, _add_summary) for head in heads if head.info.summary is None]:
+            made = {head.key: head for head in self._writer.write_many(lacking) if isinstance(head, Head)}
+            heads = [made.get(head.key, head) for head in heads]
         return [
-            {"session_id": head.key.session_id, "mtime": head.updated_at // 1000, "data": dict(summary)}
+            {"session_id": head.key.session_id, "mtime": head.updated_at // 1000, "data": dict(head.info.summary)}
             for head in heads
-            if (summary := summaries[head.key]) is not None
+            if head.info.summary is not None
         ]
 
     def subkeys(self, sdk_key: Any) -> list[str]:

@@ -25,7 +25,7 @@ class Copied(NamedTuple):
     """The copy's version just after that, or 0 if it has work of its own."""
 
 
-class Info(Struct, forbid_unknown_fields=True):
+class Info(Struct, forbid_unknown_fields=True, gc=False):
     source: str
     created_at: int
     format: str | None = None
@@ -113,7 +113,7 @@ _REQUIRED = ("source", "created_at")
 _decode_plain = msgspec.json.Decoder(Info).decode
 
 
-class Head(Struct, frozen=True):
+class Head(Struct, frozen=True, gc=False):
     key: Key
     epoch: int
     """Tells this session from an erased one that had the same id."""

@@ -44,7 +44,7 @@ class Listing:
             and (self.since is None or head.updated_at >= self.since)
             and self.source in (None, info.source)
             and self.waiting in (None, bool(info.interrupts))
-            and head.key.session_id.startswith(self.id_prefix or "")
+            and (not self.id_prefix or head.key.session_id.startswith(self.id_prefix))
             and (self.before is None or self._rank(head) < (not self.before_is_silent, *self.before))
         )
 
