@@ -2,7 +2,9 @@
 
 import json
 import os
+from contextlib import closing
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 from strands.session import FileSessionManager
@@ -68,7 +70,15 @@ def strands(folder):
     busy("Herons?")
 
 
-@pytest.mark.parametrize("client", [claude, codex, opencode_database, gemini, strands])
+def pi(folder):
+    busy, idle = samples.Session(folder), samples.Session(folder, samples.SECOND)
+    busy.turn("Ducks?", "Three"), idle.turn("Geese?", "None")
+    yield folder, samples.SECOND
+    yield datetime.fromisoformat(samples.now().replace("Z", "+00:00"))
+    busy.turn("Herons?", "One")
+
+
+@pytest.mark.parametrize("client", [claude, codex, opencode_database, gemini, pi, strands])
 @pytest.mark.parametrize("project", [None, "ann"])
 def test_it_is_spared_and_its_new_turns_are_imported(pond, tmp_path, monkeypatch, client, project):
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "client"))
@@ -100,3 +110,31 @@ def test_so_is_a_conversion_of_an_idle_session(pond, tmp_path, is_continued):
     assert len(pond.erase_all(cutoff).sessions) == 2 - is_continued
     pond.import_path(path)
     assert len(pond.search("herons")) == len(pond.search("ducks")) == is_continued
+
+
+@pytest.mark.parametrize("busy", ["chat", "helper", "inner"])
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_chat_and_its_subagents_are_spared_together(pond, tmp_path, busy, is_imported):
+    parents = {"chat": None, "helper": "ses_chat", "inner": "ses_helper", "other": "ses_chat", "idle": None}
+
+    def session(name, *later):
+        made = opencode.session(name, opencode.prompt_1(1 + list(parents).index(name), name), *later)
+        made["info"]["parentID"] = parents[name]
+        return made
+
+    with closing(databases.create(path := tmp_path / "mine.db", *map(session, parents))) as database:
+        pond.import_path(path)
+        databases.save(database, session(busy, opencode.prompt_1(5000, "Herons?")))
+    if is_imported:
+        pond.import_path(path)
+
+    cutoff = datetime.fromtimestamp(opencode.START / 1000 + 1, timezone.utc)
+    assert [session.id for session in pond.erase_all(cutoff).sessions] == ["ses_idle"]
+    assert len(pond.sessions(subagents=True)) == 4
+
+
+@pytest.mark.parametrize("spoil", [Path.exists, Path.mkdir, os.mkfifo, lambda path: path.write_bytes(b"\xff\0" * 99)])
+def test_a_file_that_cannot_be_read_spares_nothing(pond, tmp_path, spoil):
+    pond.import_path(path := Transcript().turn("Ducks?").write(tmp_path))
+    path.unlink(), spoil(path)
+    assert len(pond.erase_all(JUNE_AT_HALF_PAST).sessions) == 1

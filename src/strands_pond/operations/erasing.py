@@ -1,5 +1,6 @@
 """Deciding what an erasure takes with it. The store removes the bytes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -68,7 +69,9 @@ def erase_all(
     in_use = set[Key]()
     if idle_since is not None:
         heads = list(_still_idle(scope, heads, idle_since))
-        in_use = gone_on(scope, heads + _all_derived(scope, heads, "spare", ()), idle_since)
+        due = heads + _all_derived(scope, heads, "spare", ())
+        busy = {head.key for head in due if head.info.subagent and head.updated_at >= idle_since}
+        in_use = _whole_chats(scope, due, busy | gone_on(scope, due, idle_since), idle_since)
         heads = [head for head in heads if head.key not in in_use]
     report = EraseReport()
     _erase_derived(scope, heads, "spare", report, dry_run, kept=in_use)
@@ -100,6 +103,20 @@ def _still_idle(scope: Scope, heads: Iterable[Head], idle_since: int) -> Iterato
             head = view.head if view else None
         if head and head.updated_at < idle_since:
             yield head
+
+
+def _whole_chats(scope: Scope, due: list[Head], in_use: set[Key], idle_since: int) -> set[Key]:
+    """Some clients give each subagent a session. It and its parent are one chat, which is in use if any part is."""
+    keys, tied = {head.key for head in due}, defaultdict[Key, list[Key]](list)
+    for head in due:
+        if head.info.subagent and head.info.parent:
+            tied[head.key].append(head.info.parent)
+            tied[head.info.parent].append(head.key)
+    others = (view.head for view in scope.store.read_many(list(tied.keys() - keys)) if view)
+    waiting = [*in_use, *(head.key for head in others if head.updated_at >= idle_since)]
+    for key in waiting:
+        waiting += tied.pop(key, [])
+    return set(waiting)
 
 
 def _erase_derived(
