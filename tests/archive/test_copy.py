@@ -285,3 +285,26 @@ def test_a_copy_of_a_copy_follows_each_change(store, laptop, tmp_path):
 
             assert everything(last) == everything(laptop) and run(PondStorage(last).read("memory/one")) is None
             assert agent_on(PondSessionManager("chat", last)).state.get("step") == step
+
+
+def test_a_backup_is_filled_now_through_a_mirror_and_now_without_it(pond, laptop, tmp_path):
+    with Pond(tmp_path / "mirror.db", fsync=False) as mirror:
+        for step, source in enumerate((mirror, laptop, mirror, laptop)):
+            chat(laptop, "chat", f"step {step}", "ok"), set_state(laptop, step), laptop.update("chat", title=str(step))
+            laptop.copy_to(mirror), source.copy_to(pond)
+            assert everything(pond) == everything(laptop)
+
+
+def test_a_redaction_that_is_copied_back_leaves_no_conflict(pond, laptop):
+    chat(laptop, "chat", "swordfish", "ok"), laptop.copy_to(pond)
+    pond.scrub("swordfish"), set_state(pond, "later"), pond.update("chat", title="Later")
+    pond.copy_to(laptop)
+    assert everything(laptop) == everything(pond)
+
+
+def test_two_sources_at_the_same_version_are_told_apart(pond, laptop, tmp_path):
+    with Pond(tmp_path / "mirror.db", fsync=False) as mirror:
+        chat(laptop, "chat", "one", "ok")
+        for step, source in enumerate((mirror, laptop) * 4):
+            laptop.update("chat", title=str(step)), laptop.copy_to(mirror), source.copy_to(pond)
+            assert pond.session("chat").title == str(step)

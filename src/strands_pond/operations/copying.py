@@ -7,7 +7,6 @@ from ..clients.shared.ledger import Ledger
 from ..errors import ConflictError, DamagedError, ErasedError, InvalidInputError, UnsupportedError
 from ..log import (
     Change,
-    Copied,
     Head,
     Key,
     Kind,
@@ -18,7 +17,7 @@ from ..log import (
 )
 from ..log.limits import MIB
 from ..stores.base import Erasing, Listing
-from . import erasing
+from . import erasing, replicas
 from .merging import Arrival
 from .recovering import recover
 from .redacting.calls import catch_up, replay
@@ -68,7 +67,7 @@ class _Copy:
         for done, view in enumerate(self._source.read_many(keys), 1):
             if view:
                 batch.append(Arrival(view.head, all_records(view), Ledger.of(view)))
-                self._carry_redactions(batch[-1], stored.get(view.head.key))
+                self._carry_redactions(batch[-1], stored.get(view.head.key), versions.keys())
                 size += sum(len(record.body) for record in batch[-1].records)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_SESSIONS:
                 self._write(batch)
@@ -97,9 +96,9 @@ class _Copy:
             for key, head in stored.items()
             if (copied := head.info.copied) and (copied.epoch, copied.version) == versions.get(key)
         }
-        # A source that was restored may have reached the same version again, by other writes.
+        # Another source, or this one after a restore, may have reached the same version by other writes.
         heads = self._source.heads(Listing(self._project, hidden=True)) if current else []
-        return current - {h.key for h in heads if h.key in current and h.updated_at > stored[h.key].updated_at}
+        return current - {h.key for h in heads if h.key in current and replicas.has_news(h, stored[h.key])}
 
     def _carry_erasures(self, at_source: Set[Key]) -> dict[Key, Head]:
         """Erase at the destination what the source has erased, and return the sessions that remain there."""
@@ -120,14 +119,15 @@ class _Copy:
             self._target.add_tombstones([stone for stone in theirs if stone not in known])
         return stored
 
-    def _carry_redactions(self, arrival: Arrival, there: Head | None) -> None:
+    def _carry_redactions(self, arrival: Arrival, there: Head | None, at_source: Set[Key]) -> None:
         """Where the destination has work or branches of its own, the same edits have to be made in those."""
         if not arrival.head.info.redacted or there is None:
             return
         with self._target.read(there.key) as target:
             if target is None or target.head.format != arrival.head.format or Ledger.of(target).covers(arrival.ledger):
                 return
-            if (there.info.copied or Copied()).own_version == there.version and arrival.is_ahead_of(target):
+            # The copy itself then makes the edits. Made twice, they would count as work of the destination's own.
+            if not _has_ties_of_its_own(target.head, at_source) and arrival.is_ahead_of(target):
                 return
             message_ids = [
                 record.message_id
@@ -176,6 +176,12 @@ class _Copy:
                 stored = view.get(record.stream, record.slot) if view else None
                 if (stored.body if stored else b"") != record.body:
                     raise DamagedError(f"The copy of {_names([head.key])} does not match. Check the destination.")
+
+
+def _has_ties_of_its_own(head: Head, at_source: Set[Key]) -> bool:
+    """Whether its text may have reached a session that the source knows nothing of."""
+    relatives = filter(None, (head.info.parent, *head.info.children))
+    return not replicas.is_mirror(head) and (head.info.recalled or any(key not in at_source for key in relatives))
 
 
 def _by_session(tombstones: list[Tombstone]) -> defaultdict[str, list[Tombstone]]:

@@ -84,7 +84,7 @@ class Arrival:
             ties = [record for record in added if str(record.slot).startswith(RECALLED) and record.stream == MAIN]
             is_needed = takes_back or ties or len(children) > len(stored.info.children)
             change = Change(taken_back + ties, info, stored.updated_at, purge=takes_back) if is_needed else None
-            is_behind = replicas.came_from(stored, source) and source.updated_at <= stored.updated_at
+            is_behind = replicas.has_work_of(stored, source) and source.updated_at <= stored.updated_at
             return Outcome(change, not is_behind, takes_back)
         info = replicas.merged(info, source, stored)
         change = Change(taken_back + added, info, max(stored.updated_at, source.updated_at), takes_back)

@@ -42,6 +42,22 @@ def came_from(copy: Head, original: Head) -> bool:
     return had == original.version
 
 
+def is_mirror(head: Head) -> bool:
+    """Whether nothing has been written to it since it was made the same as another."""
+    return (head.info.copied or Copied()).own_version == head.version
+
+
+def has_work_of(copy: Head, original: Head) -> bool:
+    """Whether all that the original holds has reached the copy, by whichever way."""
+    return came_from(copy, original) or _includes(copy, _work_in(original))
+
+
+def has_news(original: Head, copy: Head) -> bool:
+    # A copy with work of its own keeps its title, however much later the other is.
+    is_retitled = is_mirror(copy) and original.info.described_at > copy.info.described_at
+    return is_retitled or original.updated_at > copy.updated_at or not has_work_of(copy, original)
+
+
 def is_ahead(source: Head, records: Sequence[Record], ledger: Ledger, view: View) -> bool:
     """Whether the view holds an earlier state of the source, and nothing of its own."""
     stored, copied = view.head, view.head.info.copied or Copied()
@@ -54,19 +70,25 @@ def is_ahead(source: Head, records: Sequence[Record], ledger: Ledger, view: View
     if stored.info.described_at > source.info.described_at or not ledger.covers(Ledger.of(view)):
         return False
     seen = {} if is_original else stored.info.seen or ({} if source.info.copied else {name_of(source): copied.version})
-    if any(_seen(source).get(name, 0) < version for name, version in seen.items()):
+    if not _includes(source, seen):
         return False
     changed = (r for r in differences(records, view) if codec.digest(r.stream) not in source.info.deleted)
     return all(_follows(record, view, seen.get(name_of(source), 0)) for record in changed)
 
 
-def _seen(head: Head) -> dict[str, int]:
-    return head.info.seen | {name_of(head): head.version}
+def _work_in(head: Head) -> dict[str, int]:
+    """A mirror adds nothing to what it was given. So a backup can be filled through it, and later without it."""
+    return head.info.seen if head.info.seen and is_mirror(head) else head.info.seen | {name_of(head): head.version}
+
+
+def _includes(head: Head, work: dict[str, int]) -> bool:
+    seen = head.info.seen | {name_of(head): head.version}
+    return all(seen.get(name, 0) >= version for name, version in work.items())
 
 
 def _joined(seen: dict[str, int], source: Head) -> dict[str, int]:
-    later = {name: version for name, version in source.info.seen.items() if version > seen.get(name, 0)}
-    return seen | later | {name_of(source): source.version}
+    work, own = _work_in(source), name_of(source)
+    return seen | {name: version for name, version in work.items() if name == own or version > seen.get(name, 0)}
 
 
 def _follows(offered: Record, view: View, had: int) -> bool:
