@@ -68,7 +68,7 @@ def answers_in(text: str) -> list[str]:
 
 def quoted_in(text: str) -> tuple[list[str], list[str]]:
     """The ids of the sessions that the answers in a text have a heading for, and of the messages under those."""
-    found = _SESSION_OR_MESSAGE.findall("\n".join(answers_in(text)))
+    found = _SESSION_OR_MESSAGE.findall(_NEWLINE.sub("\n", "\n".join(answers_in(text))))
     return sorted({session for session, _ in found} - {""}), sorted({message for _, message in found} - {""})
 
 

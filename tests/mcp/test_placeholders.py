@@ -128,6 +128,8 @@ def test_nor_does_the_sdk_bring_back_what_an_import_left_out(pond, sqlite_store,
         ("search", "chat", "erase before it is stored"),
         ("read", "a chat with spaces", "erase"),
         ("read", "chat", "redact the reply"),
+        ("read", "chat", "erase what came as JSON"),
+        ("read", "chat", "redact the reply that came as JSON"),
         ("sessions", "chat", "redact the prompt"),
     ],
 )
@@ -135,6 +137,7 @@ def test_the_sdk_gets_an_answer_back_until_what_it_quotes_goes(pond, sqlite_stor
     chat(pond, source, *((f"Is it {SECRET}?", "Yes") if "prompt" in removal else ("Where?", f"In {SECRET}")))
     arguments = {"search": {"query": SECRET}, "read": {"session_id": source}, "sessions": {}}[tool]
     answer = sealed(TOOLS[tool].parse(arguments).answer(pond))
+    answer = json.dumps({"result": answer}) if "JSON" in removal else answer
     session, sdk = asking(answer).note("api-request-blob", text=answer), PondSessionStore(pond)
     if "before" in removal:
         pond.erase(source)
@@ -142,7 +145,7 @@ def test_the_sdk_gets_an_answer_back_until_what_it_quotes_goes(pond, sqlite_stor
     if "before" not in removal:
         assert anyio.run(sdk.load, key) == session.entries and SECRET in answer
         assert [hit.session_id for hit in pond.search(SECRET, tools=True)] == [source]
-        pond.erase(source) if removal == "erase" else pond.redact(source, f"default:{int('reply' in removal)}")
+        pond.erase(source) if "erase" in removal else pond.redact(source, f"default:{int('reply' in removal)}")
 
     anyio.run(sdk.append, key, session.entries[:-1])
     assert SECRET.encode() not in sqlite_store.raw()
