@@ -72,6 +72,16 @@ def test_claude(pond, tmp_path, rest_comes):
     assert [number for number, line in enumerate(lines) if REDACTED in json.dumps(line)] == [6, 7, 8]
 
 
+def test_claude_repeats_it_in_what_it_injects_and_just_before_an_equal_prompt(pond, tmp_path):
+    session = Transcript().turn("Begin").user("ok").user("The user said:\nok", isMeta=True).assistant("Fine")
+    session.note("last-prompt", lastPrompt="ok").turn("ok")
+    pond.import_path(session.write(tmp_path))
+    pond.redact(session.id, pond.history(session.id)[2])
+
+    lines = entries_in(pond.resume(session.id, "claude", CWD, folder=tmp_path / "out", write_files=True).paths[0])
+    assert [number for number, line in enumerate(lines) if REDACTED in json.dumps(line)] == [2, 3, 5]
+
+
 def test_opencode_after_an_upgrade(pond, tmp_path):
     old = opencode.session("a", *(opencode.prompt_1(at, "ok") for at in (1, 2, 3)))
     new = opencode.session("a", *(opencode.prompt_2(at, "ok") for at in (1, 2, 3)), updated=9)

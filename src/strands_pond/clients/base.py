@@ -1,6 +1,7 @@
 """What a client's folder provides: first of all, the meaning of its records."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from ..log import MAIN, Info, Record, View, codec
@@ -10,6 +11,12 @@ from .resumer import Resumer
 from .server import ServerLayout
 from .shared.fields import Json
 from .shared.rewriting import Rewriter
+
+
+class Echo(NamedTuple):
+    roles: Sequence[Role]
+    directions: Sequence[int] = (-1, 1)
+    """Whether the message comes before its echo, or after."""
 
 
 class Client:
@@ -119,9 +126,9 @@ class Client:
         """
         return ""
 
-    def roles_echoed(self, entry: Record) -> Sequence[Role]:
-        """If it is bookkeeping that repeats one message nearby, and names none: the roles which that may have."""
-        return ()
+    def echo_in(self, entry: Record) -> Echo | None:
+        """If it is bookkeeping that repeats one message nearby, and names none: which message that may be."""
+        return None
 
     def copies_of_redacted(self, view: View, new: Sequence[Record]) -> Iterable[str]:
         """The other ids that a redacted message has once these records are written. It needs `owner_of`."""

@@ -1,16 +1,16 @@
 """Claude Code. A transcript is one JSON entry a line, linked by `parentUuid`."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 
 from ...errors import InvalidInputError
 from ...log import MAIN, Info, Record, View, codec, stream_forwards
-from ...model import Message, Role
-from ..base import Client
+from ...model import Message
+from ..base import Client, Echo
 from ..importer import Importer
 from ..shared.fields import Json, object_in, text
 from ..shared.rewriting import Rewriter
-from . import entries, forks, noting, reading, redaction, spills
+from . import echoes, entries, forks, noting, reading, redaction, spills
 from .context import context
 from .resumer import ClaudeResumer
 from .server import ClaudeOnServer
@@ -73,10 +73,10 @@ class Claude(Client):
         return redaction.mend(old, new, replacement)
 
     def owner_of(self, holder: Json) -> str:
-        return redaction.owner_of(holder)
+        return echoes.owner_of(holder)
 
-    def roles_echoed(self, entry: Record) -> Sequence[Role]:
-        return ["user"] if redaction.repeats_a_prompt(object_in(entry)) else []
+    def echo_in(self, entry: Record) -> Echo | None:
+        return echoes.echo_in(object_in(entry))
 
     def attached(self, view: View, entry: Record) -> list[Record]:
         return spills.named_in(view, [entry])

@@ -22,15 +22,5 @@ def mend(old: Json, new: Json, replacement: str) -> Json:
     return {**new, "content": content, UNSENT: objects(new, UNSENT) + unsent}
 
 
-def owner_of(holder: Json) -> str:
-    """A summary may repeat any message."""
-    is_own = holder.get("type") in ("user", "assistant") and "parentUuid" in holder
-    return text(holder, "uuid") if is_own and not holder.get("isCompactSummary") else ""
-
-
-def repeats_a_prompt(entry: Json) -> bool:
-    return entry.get("type") in ("queue-operation", "last-prompt")
-
-
 def _is_signed(block: Json) -> bool:
     return block.get("type") in ("thinking", "redacted_thinking")

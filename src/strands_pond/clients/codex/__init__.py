@@ -1,10 +1,10 @@
 """Codex. A rollout is one `{timestamp, type, payload}` a line."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 
 from ...log import INHERITED, MAIN, Info, Record, View
-from ...model import Message, Role
-from ..base import Client
+from ...model import Message
+from ..base import Client, Echo
 from ..importer import Importer
 from ..shared.fields import Json
 from . import echoes
@@ -67,5 +67,5 @@ class Codex(Client):
     def owner_of(self, holder: Json) -> str:
         return echoes.owner_of(holder)
 
-    def roles_echoed(self, entry: Record) -> Sequence[Role]:
-        return echoes.roles_echoed(line_in(entry))
+    def echo_in(self, entry: Record) -> Echo | None:
+        return echoes.echo_in(line_in(entry))

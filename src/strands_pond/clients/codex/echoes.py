@@ -1,6 +1,7 @@
 """Which message a copy in a rollout is of. Codex shows each again in an event, and keeps prompts in a compaction."""
 
 from ...model import Role
+from ..base import Echo
 from ..shared.fields import Json, obj, text
 from .lines import Line
 
@@ -14,9 +15,9 @@ _ROLES: dict[str, Role] = {
 }
 
 
-def roles_echoed(line: Line) -> list[Role]:
+def echo_in(line: Line) -> Echo | None:
     role = _ROLES.get(text(obj(line.payload, "item"), "type") or line.event)
-    return [] if not line.event else [role] if role else ["user", "assistant", "tool"]
+    return Echo([role] if role else ["user", "assistant", "tool"]) if line.event else None
 
 
 def owner_of(holder: Json) -> str:

@@ -21,15 +21,15 @@ def is_of_another(
     An echo names no message, so it is taken for that of the nearest which has its text, or has lost one. `at` gives the
     entry at a position of its stream. Since the text stays in that message, sparing its echo gives nothing away.
     """
-    roles = clients.of(format_name).roles_echoed(echo)
-    if not roles or not all(_is_short(value, edit) for value, edit in rewriter.edits):
+    of = clients.of(format_name).echo_in(echo)
+    if not of or not all(_is_short(value, edit) for value, edit in rewriter.edits):
         return False
     texts = [_as_lines(value) for value, _ in rewriter.edits]
     for distance in range(1, _FARTHEST):
-        nearest = filter(None, (at(position) for position in (echo.position - distance, echo.position + distance)))
+        nearest = filter(None, (at(echo.position + distance * direction) for direction in of.directions))
         said = [(record, clients.read(format_name, record)) for record in nearest]
         theirs = [
-            (record, message) for record, message in said if message and message.is_said and message.role in roles
+            (record, message) for record, message in said if message and message.is_said and message.role in of.roles
         ]
         if any(is_gone(record) for record, _ in theirs):
             return False
