@@ -308,3 +308,11 @@ def test_two_sources_at_the_same_version_are_told_apart(pond, laptop, tmp_path):
         for step, source in enumerate((mirror, laptop) * 4):
             laptop.update("chat", title=str(step)), laptop.copy_to(mirror), source.copy_to(pond)
             assert pond.session("chat").title == str(step)
+
+
+def test_a_store_redacts_what_another_wrote(pond, laptop):
+    chat(laptop, "chat", "one", "ok"), laptop.copy_to(pond)
+    chat(pond, "chat", "swordfish", "ok"), pond.copy_to(laptop), laptop.copy_to(pond)
+    laptop.scrub("swordfish"), set_state(laptop, "later"), laptop.update("chat", title="Later")
+    laptop.copy_to(pond)
+    assert everything(pond) == everything(laptop)

@@ -73,7 +73,7 @@ def is_ahead(source: Head, records: Sequence[Record], ledger: Ledger, view: View
     if not _includes(source, seen):
         return False
     changed = (r for r in differences(records, view) if codec.digest(r.stream) not in source.info.deleted)
-    return all(_follows(record, view, seen.get(name_of(source), 0)) for record in changed)
+    return all(_follows(record, source, view, seen.get(name_of(source), 0)) for record in changed)
 
 
 def _work_in(head: Head) -> dict[str, int]:
@@ -91,15 +91,16 @@ def _joined(seen: dict[str, int], source: Head) -> dict[str, int]:
     return seen | {name: version for name, version in work.items() if name == own or version > seen.get(name, 0)}
 
 
-def _follows(offered: Record, view: View, had: int) -> bool:
+def _follows(offered: Record, source: Head, view: View, had: int) -> bool:
     """Whether the source can have made this change since version `had`, which the view was given."""
     old = view.get(offered.stream, offered.slot)
     if not offered.body:
         return isinstance(offered.slot, str)
     if old is None or isinstance(offered.slot, str):
         return offered.seq > had
-    # An entry keeps its seq when it is superseded.
-    return not 0 < had < offered.seq and not _is_another_message(offered, old, view.head)
+    # An entry keeps its seq when it is superseded. One that a copy brought to the source has the seq of that copy.
+    is_written_anew = had > 0 and offered.seq > max(had, (source.info.copied or Copied()).own_version)
+    return not is_written_anew and not _is_another_message(offered, old, view.head)
 
 
 def _is_another_message(offered: Record, old: Record, head: Head) -> bool:
