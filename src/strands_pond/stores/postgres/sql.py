@@ -30,16 +30,21 @@ _HARMLESS = r"""^(
     concat(_ws)?|format|length|quote_(literal|nullable)|convert(_from|_to)?|regexp_.*|
     to_(char|date|number|timestamp)|date(_part|_trunc|_add|_subtract)?|extract|age|overlaps|timezone|generate_series|
     time(stamp)?(tz)?|make_timestamptz|now|timeofday|(clock|statement|transaction)_timestamp|numeric|text|name|money|
-    xml|in_range|random(_normal)?|gen_random_uuid|enum_.*|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
-    pg_(typeof|size_pretty|column_size|sleep)|version|system|bernoulli
+    xml|in_range|random(_normal)?|gen_random_uuid|(jsonb?_)?to_tsvector|(plain|phrase|websearch_)?to_tsquery|ts_headline|
+    pg_(size_pretty|column_size|sleep)|version|system|bernoulli
 )$"""
 _FORBIDDEN = """
-    SELECT proname FROM pg_proc WHERE proname = ANY($1::name[]) AND pronamespace = 'pg_catalog'::regnamespace
-        AND provolatile <> 'i' AND proname !~ ('(?x)' || $3)
+    -- A value of one of these types looks up the server's roles, tables or schemas, however it was made.
+    WITH lookups AS (
+        SELECT oid, typname FROM pg_type
+        WHERE typnamespace = 'pg_catalog'::regnamespace AND typname ~ '^_?(reg(?!config)|aclitem)')
+    SELECT proname FROM pg_proc WHERE proname = ANY($1::name[]) AND pronamespace = 'pg_catalog'::regnamespace AND (
+        provolatile <> 'i' AND proname !~ ('(?x)' || $3)
+        OR (proargtypes::oid[] || prorettype) && ARRAY(SELECT oid FROM lookups)
+        -- This is marked immutable, but opens any table that it is given the number of.
+        OR proname = 'satisfies_hash_partition')
     UNION ALL
-    -- A cast to one of these looks up the server's roles, tables or schemas.
-    SELECT typname FROM pg_type WHERE typname = ANY($1::name[]) AND typnamespace = 'pg_catalog'::regnamespace
-        AND typname ~ '^_?(reg(?!config)|aclitem)'
+    SELECT typname FROM lookups WHERE typname = ANY($1::name[])
     UNION ALL
     SELECT nspname FROM pg_namespace WHERE nspname = ANY($2::name[])
     LIMIT 1

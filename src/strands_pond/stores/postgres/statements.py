@@ -32,7 +32,7 @@ _TOKEN = re.compile(
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _NAMES = ("word", "quoted", "named")
 _OPENINGS = ("select", "with", "values", "table", "(")
-_HARMLESS_SYSTEM_NAMES = ("pg_typeof", "pg_size_pretty", "pg_column_size", "pg_sleep")
+_HARMLESS_SYSTEM_NAMES = ("pg_size_pretty", "pg_column_size", "pg_sleep")
 
 
 @dataclass
@@ -101,8 +101,8 @@ def _check_form(tokens: list[tuple[str, str]], names: list[str]) -> None:
         depth += (text == "(") - (text == ")")
         if depth < 0 or text == ";":
             raise InvalidInputError(results.READ_ONLY)
-        # The catalogs are all named so, and need no schema before them.
-        if name.startswith("pg_") and name not in _HARMLESS_SYSTEM_NAMES:
+        # The catalogs are all named so, and need no schema before them. `_pg_class` is an array of that one's rows.
+        if name.startswith(("pg_", "_pg_")) and name not in _HARMLESS_SYSTEM_NAMES:
             raise refused(name)
     if not names or names[0] not in _OPENINGS:
         raise InvalidInputError(results.READ_ONLY)
