@@ -66,11 +66,15 @@ def test_a_large_change_appears_whole(sqlite_store, in_steps, monkeypatch, befor
         assert other.status(check=True).problems == [] and other.status().messages == len(other.history("chat"))
 
 
-@pytest.fixture
-def small_pieces(monkeypatch):
-    for module in (pieces, writing):
+def make_pieces_small(monkeypatch):
+    for module in (pieces, replacing, writing):
         monkeypatch.setattr(module, "LARGE_BODY", 2000)
     monkeypatch.setattr(pieces, "_PIECE_BYTES", 500)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    make_pieces_small(monkeypatch)
 
 
 def longest_row(pond):
@@ -123,6 +127,29 @@ def test_pieces_last_as_long_as_their_record(sqlite_store, in_steps, small_piece
     pond.scrub("halibut")
     assert b"halibut" not in sqlite_store.raw() and longest_row(pond) < 2000
     assert texts(pond.history("chat")) == [large.replace("halibut", "[redacted]"), *LINES]
+
+
+def test_large_bodies_that_were_stored_whole_are_replaced_in_steps(sqlite_store, monkeypatch):
+    pond, kept = sqlite_store.open(fsync=False), "egret é " * 500
+    store_lines(pond, {"chat": ["heron", "swordfish " * 500, kept]})
+    make_pieces_small(monkeypatch)
+
+    pond.redact("chat", "default:1")
+
+    assert texts(pond.history("chat")) == ["heron", "[redacted]", kept] and texts(pond.search("egret")) == [kept]
+    assert longest_row(pond) < 2000 and b"swordfish" not in sqlite_store.raw()
+    assert pond.status(check=True).problems == []
+    pond.erase("chat")
+    assert b"egret" not in sqlite_store.raw()
+
+
+def test_pieces_that_were_purged_while_they_waited_are_written_again(sqlite_store, in_steps, small_pieces):
+    other, large = sqlite_store.open(fsync=False), "swordfish " * 250
+    store_lines(other, {"chat": ["heron halibut"]})
+
+    store_lines(in_steps(lambda step: step == 8 and other.scrub("halibut")), {"chat": [large, large]})
+
+    assert texts(other.history("chat")) == ["heron [redacted]", large, large] and longest_row(other) < 2000
 
 
 def test_a_damaged_piece_is_reported(sqlite_store, small_pieces):

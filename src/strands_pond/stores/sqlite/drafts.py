@@ -33,8 +33,7 @@ class Draft:
         step = next(waiting, None)
         while step is not None:
             with self._database.writing() as connection:
-                connection.execute("UPDATE drafts SET claimed_at = ? WHERE log = ?", (time.time(), self.log))
-                if not (connection.changes() and is_wanted(connection)):
+                if not (self.renew() and is_wanted(connection)):
                     return False
                 while step is not None:
                     step(connection)
@@ -43,6 +42,12 @@ class Draft:
                         break
             self._database.give_way(checkpoint=True)
         return True
+
+    def renew(self) -> bool:
+        """Tell others that it is not abandoned. False if it was purged meanwhile."""
+        with self._database.writing() as connection:
+            connection.execute("UPDATE drafts SET claimed_at = ? WHERE log = ?", (time.time(), self.log))
+            return bool(connection.changes())
 
     def keep(self, connection: apsw.Connection) -> bool:
         """For the transaction that puts it to use. False if it was purged meanwhile."""

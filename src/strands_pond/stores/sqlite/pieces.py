@@ -5,22 +5,21 @@ record share the pieces, which are purged with the last of them (`space.py`).
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import apsw
 
-from ...log import Change, Record
+from ...log import Record
 from ...log.limits import MIB
 from ..columns import checksum_of
 from . import changes
 from .database import Database
 from .drafts import Draft
 from .purging import Purger
-from .rows import SqliteView
+from .rows import LARGE_BODY, SqliteView
 
-LARGE_BODY = 8 * MIB
 _PIECE_BYTES = MIB
 
 _INSERT_PIECE = f"INSERT INTO records SELECT {changes.LAST_RECORD} + 1, ?, x'', ?, 0, 0, x'', ?, NULL FROM counters"
@@ -30,6 +29,7 @@ class _Written(threading.local):
     def __init__(self) -> None:
         self.drafts: dict[tuple[str, int | str, bytes], Draft] = {}
         """For this thread's present write, by stream, slot and checksum."""
+        self.cleanup = ExitStack()
 
 
 class Pieces:
@@ -37,11 +37,24 @@ class Pieces:
         self._database, self._purger, self._written = database, purger, _Written()
 
     @contextmanager
-    def for_one_write(self) -> Iterator[Callable[[SqliteView | None, Change], bool]]:
-        """It yields a function that writes a change's large bodies ahead. A plan that is run again finds them there."""
-        with ExitStack() as stack:
-            stack.callback(self._written.drafts.clear)
-            yield partial(self._write_ahead, stack)
+    def for_one_write(self) -> Iterator[None]:
+        """What was written ahead inside this, and was not kept, is purged at its end."""
+        with self._written.cleanup as cleanup:
+            cleanup.callback(self._written.drafts.clear)
+            yield
+
+    def write_ahead(self, view: SqliteView | None, records: Iterable[Record]) -> bool:
+        """Write the large bodies, unless an earlier try of this write did. False if some were purged meanwhile."""
+        written = self._written
+        for record in filter(is_large, records):
+            name = (record.stream, record.slot, checksum_of(record.body))
+            if not (name in written.drafts and written.drafts[name].renew()):
+                draft = written.cleanup.enter_context(closing(Draft(self._database, self._purger, view)))
+                starts = range(0, len(record.body), _PIECE_BYTES)
+                if not draft.fill(partial(_insert, draft.log, record.body, start) for start in starts):
+                    return False
+                written.drafts[name] = draft
+        return True
 
     def keep(self, connection: apsw.Connection, record: Record, checksum: bytes) -> int | None:
         """The id of a large body's pieces. If they were not written, or were purged, it has to be stored whole."""
@@ -51,17 +64,6 @@ class Pieces:
     def release(self, connection: apsw.Connection, log: int) -> None:
         """For when a record that had these pieces is superseded."""
         self._purger.order(connection, log)
-
-    def _write_ahead(self, stack: ExitStack, view: SqliteView | None, change: Change) -> bool:
-        """False if some were purged meanwhile."""
-        for record in filter(is_large, change.records):
-            if (name := (record.stream, record.slot, checksum_of(record.body))) not in self._written.drafts:
-                draft = stack.enter_context(closing(Draft(self._database, self._purger, view)))
-                starts = range(0, len(record.body), _PIECE_BYTES)
-                if not draft.fill(partial(_insert, draft.log, record.body, start) for start in starts):
-                    return False
-                self._written.drafts[name] = draft
-        return True
 
 
 def is_large(record: Record) -> bool:

@@ -31,6 +31,8 @@ RECORD_COLUMNS = f"records.stream, records.slot, {_BODY}, records.marks, records
 IS_ENTRY = "slot < x''"
 ROW_COST = 1000
 """A row takes about as long to read or write as this many bytes."""
+LARGE_BODY = 8 * MIB
+"""A larger one is stored in pieces, but earlier formats had it whole."""
 
 _recent_info = lru_cache(64)(Info.decode)
 
@@ -131,7 +133,7 @@ class SqliteView:
         return record_from(self.head, to_bytes(stream), *row) if row else None
 
     def size_of(self, record: Record) -> int:
-        """The size of what is stored in its slot."""
+        """The size of what is stored in its slot, unless that is in pieces."""
         return self._select("length(body)", record.stream, "slot = ?", slot_column(record.slot)).get or 0
 
     def _row(self, stream: str, slot: int | str) -> Any:
@@ -155,7 +157,7 @@ class ReadTooMuchError(Exception):
 class LockedView(SqliteView):
     """What a plan sees while it holds the write lock. It stops one that would keep other writers waiting."""
 
-    _columns = "slot, coalesce(pieces, body), marks, seq, checksum"
+    _columns = f"slot, iif(pieces OR length(body) > {LARGE_BODY}, 0, body), marks, seq, checksum"
     _allowance = 4 * MIB
 
     def _row(self, stream: str, slot: int | str) -> Any:
@@ -173,7 +175,7 @@ class LockedView(SqliteView):
             rows.close(force=True)
 
     def _spend(self, body: object) -> None:
-        # The first record is allowed unless it is in pieces: reading it twice would spare no one much.
+        # The first record is allowed unless it is large: reading it twice would spare no one much.
         if self._allowance < 0 or isinstance(body, int):
             raise ReadTooMuchError
         self._allowance -= ROW_COST + (len(body) if isinstance(body, bytes) else 0)

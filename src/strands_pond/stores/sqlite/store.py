@@ -263,7 +263,7 @@ class SqliteStore(Erasing):
     def _write_aside(self, key: Key, plan: Plan, too_long: _TooLong) -> Head | None:
         """Plan without the lock, and write in steps. A session that keeps changing meanwhile gets one transaction."""
         planned = too_long.planned
-        with self._pieces.for_one_write() as write_ahead:
+        with self._pieces.for_one_write():
             for _ in range(0 if self.database.in_write() else _TRIES_WITHOUT_LOCK):
                 with self.database.reading() as connection:
                     view, change = planned or _planned(connection, key, plan)
@@ -271,7 +271,7 @@ class SqliteStore(Erasing):
                         return view.head if view else None
                     replaces = replacing.is_needed(view and SqliteView(connection, view.log, view.head), change)
                 planned = None
-                if not write_ahead(view, change):
+                if not self._pieces.write_ahead(view, change.records):
                     continue
                 if replaces:
                     if head := replacing.write(self.database, self._purger, self._pieces, key, view, change):

@@ -8,8 +8,8 @@ from ...log import Change, Head, Key, Record, Tombstone
 from ...log.codec import to_bytes
 from ..columns import checksum_of
 from . import changes
-from .pieces import LARGE_BODY, Pieces
-from .rows import SqliteView, slot_column
+from .pieces import Pieces
+from .rows import LARGE_BODY, SqliteView, slot_column
 from .schema import TICK_BITS
 
 # Every append pays for each statement, so the numbers are worked out inside those that it needs anyway.
