@@ -207,7 +207,7 @@ def test_closing_a_stale_writer_does_not_bring_back_an_erased_title(s3_store, lo
     assert b"swordfish" not in s3_store.raw()
 
 
-@pytest.mark.parametrize("write", ["a head", "a notice"])
+@pytest.mark.parametrize("write", ["a head", "a pointer", "a notice"])
 def test_an_erasure_just_before_a_head_is_put_leaves_no_title(s3_store, long_leases, write):
     def erase_first(operation, request):
         if operation == "PutObject" and "/heads/" in request.url:
@@ -216,14 +216,18 @@ def test_an_erasure_just_before_a_head_is_put_leaves_no_title(s3_store, long_lea
 
     writer, wire = watched(s3_store)
     append(writer, "swordfish")
+    append(writer, "ok")
     wire.fault = erase_first
     if write == "a head":
-        writer.update("chat", title="swordfish")
+        writer.close()
+    elif write == "a pointer":
+        with pytest.raises(ErasedError):
+            writer.update("chat", title="swordfish")
     else:
         end_leases(writer)
         with pytest.raises(ErasedError):
             append(writer, "ok")
-    assert b"swordfish" not in s3_store.raw()
+    assert wire.fault is None and b"swordfish" not in s3_store.raw()
 
 
 def test_handles_in_one_process_see_each_others_writes_at_once(s3_store, long_leases):

@@ -310,6 +310,26 @@ def test_what_a_killed_writer_stored_reaches_searches_and_copies(minio_store, tm
     assert fatal > 4
 
 
+@pytest.mark.parametrize(("work", "titles"), [("a title", ["heron"]), ("an erasure", [])])
+def test_listings_follow_a_writer_that_is_killed_during_its_lease(s3_store, monkeypatch, work, titles):
+    monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 3600)
+    wire = S3Wire()
+    writer = Pond(s3_store.url, s3_client=wire.client)
+    append(writer, "otter")
+
+    def die_once_committed(operation, request):
+        if operation == "PutObject" and "/commit-" in request.url:
+            wire.send(request)
+            raise Killed
+
+    wire.fault = die_once_committed
+    with pytest.raises(Killed):
+        WRITES[work](writer)
+    writer._scope.store._reset()
+
+    assert [session.title for session in s3_store.open().sessions()] == titles
+
+
 def test_a_commit_that_lands_after_its_lease_reaches_a_copy(s3_store, tmp_path, monkeypatch):
     monkeypatch.setattr("strands_pond.stores.s3.announcing.LEASE_SECONDS", 3600)
     monkeypatch.setattr("strands_pond.stores.s3.heads.LEASE_SECONDS", -2)

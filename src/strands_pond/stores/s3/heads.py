@@ -12,7 +12,7 @@ tells caches to await the commit after its own. The notice then stays as that co
   writer deletes those once it has committed.
 - Where neither will do, it is *blank*. Listings go to the log, and a head follows the commit.
 
-Each is a lease: for `LEASE_SECONDS` its writer may commit again without another.
+Each is a lease: for `LEASE_SECONDS` its writer may commit again without another, if it is then listed as before.
 """
 
 import secrets

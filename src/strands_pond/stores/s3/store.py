@@ -229,7 +229,9 @@ class S3Store(RemoteStore[S3Log], Erasing):
         made, announced = log.prepare(frame), log.announced
         # An earlier notice may be of a commit that failed, and had this one's number.
         log.expected = 0
-        is_leased = log.current and time.monotonic() + len(made.data) / _BYTES_A_SECOND < log.lease_ends
+        ends = time.monotonic() + len(made.data) / _BYTES_A_SECOND
+        # When a lease ends, caches read the log again. Listings do not, and would keep an old title after a kill.
+        is_leased = ends < log.lease_ends and _are_listed_alike(log.current, frame.head)
         if not is_leased and not self._announcer.give_notice(log, frame, made):
             return False
         if frame.purged_at:
@@ -366,6 +368,11 @@ def _was_cut_short(heads: list[Announcement], log: StoredLog) -> bool:
     newest = heads[-1]
     is_late = log.number > newest.number + newest.is_notice and newest.age - log.age > LEASE_SECONDS + 1
     return is_late or (is_in_doubt(heads) and log.number > newest.number)
+
+
+def _are_listed_alike(before: Head | None, after: Head | None) -> bool:
+    """A client's own summary does not count, since it may change with every message."""
+    return before is not None and after is not None and before.info.but(summary=after.info.summary) == after.info
 
 
 def _bare_commit(log: S3Log, head: Head | None, *tombstones: Erasure) -> Frame:
