@@ -96,7 +96,7 @@ def round_trips(server):
         engine.dispose()
     cases = ("An append to PostgreSQL", "A turn on PostgreSQL, on a restored agent")
     for case, ours, theirs, target in zip(cases, *costs, (1, 3), strict=True):
-        yield count(case, ours, "round trips", target, beside=f"{PEER}: {theirs}")
+        yield count(case, ours, "round trip" + "s" * (ours > 1), target, beside=f"{PEER}: {theirs}")
 
 
 def take_turns(manager_for, restores, start, ends):

@@ -5,7 +5,7 @@ A statement is prepared only where there is no such pooler in between.
 """
 
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -41,16 +41,24 @@ class Connection(psycopg.Connection[Row]):
     has_missed_tables = False
     has_prepared = False
 
-    def call(self, statement: str | bytes, params: list[bytes | None], formats: list[Format]) -> int | None:
+    def call(
+        self,
+        statement: str | bytes,
+        params: list[bytes | None],
+        formats: list[Format],
+        meanwhile: Callable[[], object] | None = None,
+    ) -> int | None:
         """The number that a statement gives, if any. Every append comes here, so this goes straight to libpq.
 
-        Bytes are the name of a prepared statement.
+        Bytes are the name of a prepared statement. `meanwhile` is called while the server is at work.
         """
         try:
             if isinstance(statement, bytes):
                 self.pgconn.send_query_prepared(statement, params, formats)
             else:
                 self.pgconn.send_query_params(self.placed(statement), params, None, formats)
+            if meanwhile:
+                meanwhile()
             # The statement's own result may be followed by the failure of its commit.
             for result in self.wait(generators.execute(self.pgconn)):
                 if result.status == ExecStatus.FATAL_ERROR:

@@ -40,6 +40,8 @@ class Rederiving(Change):
 class Write:
     """One change to one session, ready to be sent."""
 
+    _foreseen: Known | None = None
+
     def __init__(self, key: Key, before: PostgresView | Absent, change: Change, fsync: bool) -> None:
         view = self._view = None if isinstance(before, Absent) else before
         self.head = change.applied_to(key, view.head if view else None)
@@ -104,8 +106,14 @@ class Write:
             size += _size_of(record)
         yield step
 
+    def foresee(self) -> None:
+        """Work out `known_after` for a session that exists, while there is time to spare."""
+        self._foreseen = self.known_after(self._view.log) if self._view else None
+
     def known_after(self, log: int) -> Known | None:
         """What the next plan is likeliest to ask: each stream's end, the small values, and the latest entries."""
+        if self._foreseen:
+            return self._foreseen
         view = self._view
         ends, tails, values = (view.ends.copy(), {}, view.values.copy()) if view else ({}, dict[str, Tail](), {})
         has_all_values, keeps_entries = view is None or view.has_all_values, self.size <= _KEPT_BYTES
@@ -154,7 +162,7 @@ class Blob:
 def send(connection: Connection, write: Write) -> int | None:
     """The log's id, or None if another writer came first. One over `STEP_BYTES` must be sent in a transaction."""
     if connection.has_prepared and (call := write.as_prepared()):
-        return connection.call(*call)
+        return connection.call(*call, meanwhile=write.foresee)
     blob, log, schema = Blob(), None, connection.address.schema.encode()
     for step in write.steps(blob):
         if (log := connection.call(_WRITE, [schema, _json(step), blob.emptied()], _WRITE_FORMATS)) is None:

@@ -256,7 +256,7 @@ class SqliteStore(Erasing):
             change = plan(view)
         except ReadTooMuchError:
             return _TooLong()
-        if change and (any(map(pieces.is_large, change.records)) or replacing.is_needed(view, change)):
+        if change and _takes_steps(view, change):
             return _TooLong((view, change))
         return self._apply(connection, key, view, change)
 
@@ -300,6 +300,14 @@ class SqliteStore(Erasing):
         changes.before_deleting(connection)
         connection.execute("DELETE FROM logs WHERE id = ?", (view.log,))
         self._purger.order(connection, view.log, claimed)
+
+
+def _takes_steps(view: SqliteView | None, change: Change) -> bool:
+    records = change.records
+    if len(records) == 1 and records[0].body and not change.purge and not pieces.is_large(records[0]):
+        # The usual append.
+        return False
+    return any(map(pieces.is_large, records)) or replacing.is_needed(view, change)
 
 
 def _planned(connection: apsw.Connection, key: Key, plan: Plan) -> tuple[SqliteView | None, Change | None]:
