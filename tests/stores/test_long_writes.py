@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from strands_pond import ErasedError, PondStorage
+from strands_pond import ErasedError, PondStorage, clients
 from strands_pond.log import Key
 from strands_pond.stores.sqlite import checkpoints, database, pieces, purging, replacing, rows, writing
 
@@ -110,6 +110,20 @@ def test_a_large_message_appears_whole(sqlite_store, in_steps, small_pieces, mon
         assert other.status(check=True).problems == []
         other.erase("chat")
     assert b"swordfish" not in sqlite_store.raw()
+
+
+def test_a_large_message_is_read_without_the_lock(sqlite_store, small_pieces, monkeypatch):
+    pond, held_lock = sqlite_store.open(fsync=False), []
+
+    def read(format_name, record, read=clients.read):
+        if len(record.body) > 2000:
+            held_lock.append(pond._scope.store.database.in_write())
+        return read(format_name, record)
+
+    monkeypatch.setattr(clients, "read", read)
+    chat(pond, "chat", "swordfish " * 500, "ok")
+
+    assert held_lock == [False] and pond.session("chat").title.startswith("swordfish")
 
 
 def test_pieces_last_as_long_as_their_record(sqlite_store, in_steps, small_pieces):

@@ -60,11 +60,11 @@ class Writer:
 
     def write(self, key: Key, plan: Plan) -> Head | None:
         with span("write", *key):
-            return self.store.write(key, partial(_completed, plan))
+            return self.store.write(key, partial(_completed, self._store, plan))
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         with span("write"):
-            return self.store.write_many([(key, partial(_completed, plan)) for key, plan in writes])
+            return self.store.write_many([(key, partial(_completed, self._store, plan)) for key, plan in writes])
 
     def decide(self, key: Key, plan: Callable[[View | None], Decision[_Result]]) -> tuple[Head | None, _Result]:
         """`write`, with the plan's result."""
@@ -109,10 +109,11 @@ def claiming(plan: Plan) -> Plan:
     return claim
 
 
-def _completed(plan: Plan, view: View | None) -> Change | None:
+def _completed(store: Store, plan: Plan, view: View | None) -> Change | None:
     change = plan(view)
     if change is None:
         return None
+    store.before_reading(change)
     if view and view.head.info.redacted:
         guard(view, change)
     before = change.info or (view.head.info if view else None)

@@ -1,5 +1,6 @@
 """Writing, listing and erasing logs in a SQLite file."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -49,6 +50,8 @@ class SqliteStore(Erasing):
         self._index = Index(self.database)
         self._purger = Purger(self.database, self._index.upkeep)
         self._pieces = pieces.Pieces(self.database, self._purger)
+        self._planning: int | None = None
+        """The thread whose plan holds the lock, and can still be run without it."""
 
     @contextmanager
     def read(self, key: Key) -> Iterator[View | None]:
@@ -62,6 +65,10 @@ class SqliteStore(Erasing):
             outcome = self._write_aside(key, plan, outcome)
         self._purger.try_now()
         return outcome
+
+    def before_reading(self, change: Change) -> None:
+        if self._planning == threading.get_ident() and any(map(pieces.is_large, change.records)):
+            raise ReadTooMuchError
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         """Many share a transaction, but not so many that other writers wait long."""
@@ -251,11 +258,13 @@ class SqliteStore(Erasing):
         return planned
 
     def _write(self, connection: apsw.Connection, key: Key, plan: Plan) -> Head | _TooLong | None:
-        view = LockedView.find(connection, key)
+        view, self._planning = LockedView.find(connection, key), threading.get_ident()
         try:
             change = plan(view)
         except ReadTooMuchError:
             return _TooLong()
+        finally:
+            self._planning = None
         if change and _takes_steps(view, change):
             return _TooLong((view, change))
         return self._apply(connection, key, view, change)
