@@ -13,6 +13,8 @@ from strands.storage import LocalFileStorage
 
 from strands_pond import InvalidInputError, PondSessionManager, PondStorage
 from strands_pond.cli import main
+from strands_pond.clients.shared.ledger import Ledger
+from strands_pond.operations.redacting import planning
 from strands_pond.search.words import packed, token
 from strands_pond.testing import REDACTED, Call
 
@@ -119,6 +121,18 @@ def test_a_greedy_pattern_leaves_ids_and_structure(pond, tmp_path, manager):
         call, result = (p for m in pond.history(each) for p in m.parts if p.type.startswith("tool"))
         assert (call.call_id, call.params) == (result.call_id, {"pin": REDACTED})
         assert json.loads(result.text) == {"pin": REDACTED, "card": REDACTED}
+
+
+def test_many_batches_write_the_ledger_once(own_store, monkeypatch):
+    pond, written = own_store.open(), []
+    chat(pond, "chat", *(f"Mail user{number}@example.com" for number in range(6)))
+    monkeypatch.setattr(planning, "_BATCH_BYTES", 0)
+    monkeypatch.setattr(Ledger, "record", lambda self, record=Ledger.record: written.append(self) or record(self))
+
+    pond.scrub(re.compile(r"\w+@example\.com"))
+
+    assert texts(pond.history("chat")) == ["Mail [redacted]"] * 6 and len(written) == 1
+    assert b"@example.com" not in own_store.raw()
 
 
 def test_a_dry_run_says_the_same_and_changes_nothing(pond):

@@ -33,7 +33,9 @@ class Ledger(Struct):
         return cls(dict(shared.edits), dict(shared.originals), set(shared.identities))
 
     def record(self) -> Record:
-        return Record(MAIN, LEDGER, codec.encode(msgspec.structs.asdict(self)), REDACTED)
+        # Without a set in it, the fast encoder takes it.
+        fields = {**msgspec.structs.asdict(self), "identities": sorted(self.identities)}
+        return Record(MAIN, LEDGER, codec.encode(fields), REDACTED)
 
     def note_edits(self, rewriter: Rewriter) -> None:
         self.edits.update((_name(value), edit) for value, edit in rewriter.edits)

@@ -42,18 +42,27 @@ def _rewrite(step: Step, batch: list[Slot], view: View | None) -> Change | None:
     if view is None or view.head.epoch != step.epoch:
         return None
     client, ledger, editor = clients.of(step.format), Ledger.of(view), step.ledger.editor()
-    # An earlier replacement may be the very thing that has to go now.
-    edited = cache(Rewriter(editor).visit)
-    ledger.edits = {name: edit._replace(replacement=edited(edit.replacement)) for name, edit in ledger.edits.items()}
-    ledger.join(step.ledger)
+    # A pattern may leave a ledger larger than a batch, so the later batches write it only if they add to it.
+    is_ledger_new = batch is step.batches[0] or not ledger.covers(step.ledger)
+    if is_ledger_new:
+        _add_edits(ledger, step.ledger)
     records = [Record(*slot, REMOVED) for slot in step.removed if view.get(*slot)]
     for old in filter(None, (view.get(*slot) for slot in batch)):
         if (body := clients.rewrite(step.format, old, editor)[0]) != old.body:
             records.append(Record(old.stream, old.slot, body, old.redaction_marks))
             if isinstance(old.slot, int) and client.repeats_text:
                 ledger.note_original(old)
+                is_ledger_new = True
     slots = {(record.stream, record.slot) for record in records}
     values = [record for record in records if isinstance(record.slot, str)]
     records += [entry for entry in client.completed_by(view, values) if (entry.stream, entry.slot) not in slots]
     info = rewrite_info(view.head.info, editor)[0].but(redacted=True, summary=None)
-    return Change([*records, ledger.record()], info, view.head.updated_at, purge=True)
+    records += [ledger.record()] if is_ledger_new else []
+    return Change(records, info, view.head.updated_at, purge=True) if records else None
+
+
+def _add_edits(ledger: Ledger, other: Ledger) -> None:
+    # An earlier replacement may be the very thing that has to go now.
+    edited = cache(Rewriter(other.editor()).visit)
+    ledger.edits = {name: edit._replace(replacement=edited(edit.replacement)) for name, edit in ledger.edits.items()}
+    ledger.join(other)
