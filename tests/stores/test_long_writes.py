@@ -1,6 +1,7 @@
 """A write to a file that would hold the lock for long is planned without it, and made in steps."""
 
 import asyncio
+import multiprocessing
 import os
 import threading
 from contextlib import nullcontext
@@ -9,9 +10,9 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from strands_pond import ErasedError, PondStorage, clients
+from strands_pond import ErasedError, PondStorage, UnavailableError, clients
 from strands_pond.log import Key
-from strands_pond.stores.sqlite import checkpoints, database, pieces, purging, replacing, rows, writing
+from strands_pond.stores.sqlite import checkpoints, database, holds, pieces, purging, replacing, rows, writing
 
 from ..support.agents import chat, texts
 from ..support.bulk import conversation, store_lines
@@ -209,15 +210,88 @@ def test_a_plan_that_reads_much_leaves_the_lock_free(sqlite_store, monkeypatch, 
     def plan(view):
         count = len(view.entries("default"))
         held_lock.append(pond._scope.store.database.in_write())
-        if len(held_lock) <= interruptions and not held_lock[-1]:
+        if len(held_lock) <= interruptions and not view.is_held:
             store_lines(other, {"chat": ["meanwhile"]})
         return conversation([f"after {count}"])(view)
 
     pond._scope.writer.write(Key("default", "chat"), plan)
 
-    others = min(interruptions, 3)
-    assert held_lock == [False] * others + [interruptions > others]
+    others = min(interruptions, 2)
+    assert held_lock == [False] * (others + 1)
     assert texts(pond.history("chat")) == [*LINES, *["meanwhile"] * others, f"after {20 + others}"]
+
+
+def test_a_plan_that_takes_long_leaves_the_lock_free(sqlite_store, monkeypatch):
+    monkeypatch.setattr(rows.LockedView, "_seconds", -1)
+    pond, held_lock = sqlite_store.open(fsync=False), []
+    store_lines(pond, {"chat": ["heron"]})
+
+    def plan(view):
+        view.get("default", 0)
+        held_lock.append(pond._scope.store.database.in_write())
+        return conversation(["egret"])(view)
+
+    pond._scope.writer.write(Key("default", "chat"), plan)
+
+    assert held_lock == [False] and texts(pond.history("chat")) == ["heron", "egret"]
+
+
+def test_a_session_that_keeps_changing_is_held_and_no_other_is(sqlite_store, in_steps):
+    other, waiting, seen = sqlite_store.open(fsync=False), [], []
+    store_lines(other, {"chat": ["heron"]})
+
+    def between(step):
+        if not waiting:
+            with other._scope.store.read(Key("default", "chat")) as view:
+                is_held = view.is_held
+            writer = threading.Thread(target=store_lines, args=(other, {"chat": ["late" if is_held else "early"]}))
+            writer.start()
+            waiting.append(writer) if is_held else writer.join()
+        elif len(seen) < 10:
+            store_lines(other, {"neighbour": ["egret"]})
+            seen.append(waiting[0].is_alive())
+
+    store_lines(in_steps(between), {"chat": LINES})
+    waiting[0].join()
+
+    said = texts(other.history("chat"))
+    assert said[0] == "heron" and set(said[1:-21]) == {"early"} and said[-21:] == [*LINES, "late"]
+    assert seen == [True] * 10 and texts(other.history("neighbour")) == ["egret"] * 10
+
+
+def test_a_hold_ends_with_its_process(sqlite_store):
+    pond = sqlite_store.open(fsync=False)
+    store_lines(pond, {"chat": ["heron"]})
+    store = pond._scope.store
+
+    def hold_and_die():
+        with holds.holding(store.database, store._purger, Key("default", "chat")):
+            os._exit(0)
+
+    holder = multiprocessing.get_context("fork").Process(target=hold_and_die)
+    holder.start()
+    holder.join()
+    with store.read(Key("default", "chat")) as view:
+        assert view.is_held
+
+    store_lines(pond, {"chat": ["egret"]})
+
+    assert texts(pond.history("chat")) == ["heron", "egret"]
+
+
+def test_a_writer_does_not_wait_for_a_hold_for_ever(sqlite_store, monkeypatch):
+    monkeypatch.setattr(holds, "LOCK_WAIT_SECONDS", 0)
+    pond = sqlite_store.open(fsync=False)
+    store_lines(pond, {"chat": ["heron"]})
+    store = pond._scope.store
+
+    with holds.holding(store.database, store._purger, Key("default", "chat")):
+        with pytest.raises(UnavailableError, match="has held session 'chat'"):
+            pond.update("chat", title="Too soon")
+        monkeypatch.setattr(holds, "_LAPSE_SECONDS", -1)
+        pond.update("chat", title="Birds")
+
+    assert pond.session("chat").title == "Birds"
 
 
 def test_the_log_stays_short_beside_a_reader_that_never_rests(sqlite_store, monkeypatch):

@@ -1,5 +1,6 @@
 """Reading heads and records from their tables."""
 
+import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -92,18 +93,19 @@ class SqliteView:
 
     _columns = f"slot, {_BODY}, marks, seq, checksum"
 
-    def __init__(self, connection: apsw.Connection, log: int, head: Head) -> None:
+    def __init__(self, connection: apsw.Connection, log: int, head: Head, is_held: bool = False) -> None:
         self.connection = connection
         self.log = log
         self.head = head
+        self.is_held = is_held
 
     @classmethod
     def find(cls, connection: apsw.Connection, key: Key) -> "SqliteView | None":
         row = connection.execute(
-            "SELECT id, epoch, version, updated_at, info FROM logs WHERE name = ? AND project = ?",
+            "SELECT id, epoch, version, updated_at, info, is_held FROM logs WHERE name = ? AND project = ?",
             (to_bytes(key.session_id), to_bytes(key.project)),
         ).get
-        return cls(connection, row[0], Head(key, row[1], row[2], row[3], _recent_info(row[4]))) if row else None
+        return cls(connection, row[0], Head(key, row[1], row[2], row[3], _recent_info(row[4])), row[5]) if row else None
 
     def streams(self) -> list[str]:
         # One seek for each stream, where DISTINCT would visit every record.
@@ -159,6 +161,9 @@ class LockedView(SqliteView):
 
     _columns = f"slot, iif(pieces OR length(body) > {LARGE_BODY}, 0, body), marks, seq, checksum"
     _allowance = 4 * MIB
+    _seconds = 0.1
+    """Some plans work long on the little that they read."""
+    _deadline = 0.0
 
     def _row(self, stream: str, slot: int | str) -> Any:
         row = super()._row(stream, slot)
@@ -176,6 +181,8 @@ class LockedView(SqliteView):
 
     def _spend(self, body: object) -> None:
         # The first record is allowed unless it is large: reading it twice would spare no one much.
-        if self._allowance < 0 or isinstance(body, int):
+        now = time.monotonic()
+        self._deadline = self._deadline or now + self._seconds
+        if self._allowance < 0 or isinstance(body, int) or now > self._deadline:
             raise ReadTooMuchError
         self._allowance -= ROW_COST + (len(body) if isinstance(body, bytes) else 0)

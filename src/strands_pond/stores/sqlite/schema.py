@@ -73,6 +73,8 @@ MIGRATIONS = {
         ALTER TABLE records ADD COLUMN pieces INTEGER;
         CREATE INDEX records_in_pieces ON records (pieces, log) WHERE pieces IS NOT NULL;
     """,
+    # See holds.py.
+    "holds": "ALTER TABLE logs ADD COLUMN is_held INTEGER NOT NULL DEFAULT 0",
 }
 
 

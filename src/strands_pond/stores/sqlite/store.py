@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ from ...log.codec import to_bytes, to_text
 from ...search.index import Found, Search
 from ..base import Erasing, Listing, Params, Status, Task, is_erasable
 from ..columns import AFTER_ANY_TEXT, head_from, listed
-from . import changes, pieces, replacing, space, verifying, writing
+from . import changes, holds, pieces, replacing, space, verifying, writing
 from .database import Database
 from .index.searching import Index
 from .purging import Purger
@@ -30,12 +30,13 @@ from .schema import TICK_BITS
 
 _Result = TypeVar("_Result")
 
-_TRIES_WITHOUT_LOCK = 3
+_TRIES_WITHOUT_LOCK = (False, False, True, True, True)
+"""Whether each holds its session. Only an erasure, or a write that was already under way, defeats one that does."""
 _BODY_BYTES = "length(body) + (SELECT total(length(body)) FROM records AS piece WHERE piece.log = records.pieces)"
 
 
 class _TooLong(NamedTuple):
-    """A write that was not made, since it would have held the lock for too long."""
+    """A write that was not made, since it would have held the lock for too long, or its session is held."""
 
     planned: tuple[SqliteView | None, Change] | None = None
 
@@ -265,32 +266,38 @@ class SqliteStore(Erasing):
             return _TooLong()
         finally:
             self._planning = None
+        if change and view and view.is_held:
+            return _TooLong()
         if change and _takes_steps(view, change):
             return _TooLong((view, change))
         return self._apply(connection, key, view, change)
 
     def _write_aside(self, key: Key, plan: Plan, too_long: _TooLong) -> Head | None:
-        """Plan without the lock, and write in steps. A session that keeps changing meanwhile gets one transaction."""
-        planned = too_long.planned
+        """Plan without the lock, and write in steps. A session that keeps changing meanwhile is held still."""
         with self._pieces.for_one_write():
-            for _ in range(0 if self.database.in_write() else _TRIES_WITHOUT_LOCK):
-                with self.database.reading() as connection:
-                    view, change = planned or _planned(connection, key, plan)
-                    if change is None:
-                        return view.head if view else None
-                    replaces = replacing.is_needed(view and SqliteView(connection, view.log, view.head), change)
-                planned = None
-                if not self._pieces.write_ahead(view, change.records):
-                    continue
-                if replaces:
-                    if head := replacing.write(self.database, self._purger, self._pieces, key, view, change):
-                        return head
-                    continue
-                with self.database.writing() as connection:
-                    if replacing.is_unchanged(key, view, connection):
-                        return self._apply(connection, key, view, change)
+            for is_held in () if self.database.in_write() else _TRIES_WITHOUT_LOCK:
+                holds.wait_until_free(self.database, key)
+                with holds.holding(self.database, self._purger, key) if is_held else nullcontext():
+                    outcome = self._try_aside(key, plan, too_long)
+                if not isinstance(outcome, _TooLong):
+                    return outcome
+                too_long = outcome
             with self.database.writing() as connection:
                 return self._apply(connection, key, *_planned(connection, key, plan))
+
+    def _try_aside(self, key: Key, plan: Plan, too_long: _TooLong) -> Head | _TooLong | None:
+        with self.database.reading() as connection:
+            view, change = too_long.planned or _planned(connection, key, plan)
+            if change is None:
+                return view.head if view else None
+            replaces = replacing.is_needed(view and SqliteView(connection, view.log, view.head), change)
+        if not self._pieces.write_ahead(view, change.records):
+            return _TooLong()
+        if replaces:
+            return replacing.write(self.database, self._purger, self._pieces, key, view, change) or _TooLong()
+        with self.database.writing() as connection:
+            is_current = replacing.is_unchanged(key, view, connection)
+            return self._apply(connection, key, view, change) if is_current else _TooLong()
 
     def _apply(
         self, connection: apsw.Connection, key: Key, view: SqliteView | None, change: Change | None

@@ -50,7 +50,7 @@ def check_creation(connection: apsw.Connection, key: Key, change: Change) -> Non
 def insert_log(connection: apsw.Connection, head: Head, log: int) -> None:
     numbers = (head.epoch, head.version, head.updated_at, head.updated_at >> TICK_BITS)
     connection.execute(
-        f"INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {_LAST_SERIAL} + 1, 0)",
+        f"INSERT INTO logs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {_LAST_SERIAL} + 1, 0, 0)",
         (log, *map(to_bytes, head.key), head.info.source, *numbers, head.info.encode()),
     )
 
