@@ -17,20 +17,20 @@ from .measure import at_most, count, medians, seconds
 LONGEST_MS = 250
 
 
-def _append(url, pipe):
+def _append(url, project, pipe):
     pond, line, waits = Pond(url), data.lines(1), []
     pipe.send("ready")
     while not waits or not pipe.poll(0.02):
-        waits.append(seconds(lambda: store_lines(pond, {"live": line}, "neighbour"), collect=False))
+        waits.append(seconds(lambda: store_lines(pond, {"live": line}, project), collect=False))
     pipe.send(waits)
 
 
 @contextmanager
-def appending(url):
+def appending(url, project="neighbour"):
     """When it ends, the list has the time that each append took."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    writer, waits = context.Process(target=_append, args=(url, theirs)), []
+    writer, waits = context.Process(target=_append, args=(url, project, theirs)), []
     writer.start()
     ours.recv()
     try:
@@ -62,6 +62,7 @@ def run(folder):
     for kind, fill in {"words": data.store_words, "code": data.store_code}.items():
         yield from cases(folder / kind, kind, fill)
     yield from one_large_message(Pond(folder / "message.db"))
+    yield from one_busy_session(Pond(folder / "busy.db"))
 
 
 def one_large_message(pond):
@@ -75,6 +76,18 @@ def one_large_message(pond):
     }
     for case, call in calls.items():
         yield longest_write(case, beside(pond.url, call)[1])
+
+
+def one_busy_session(pond):
+    data.store_words(pond, "ann", "live", 40_000_000, seed=0)
+    ann = pond.project("ann")
+    calls = {
+        "a scrub of about 900 messages in a session that is being written": lambda: ann.scrub(data.WORDS[500]),
+        "a rewind of its 40,000 messages": lambda: ann.rewind("live", "default:0"),
+    }
+    with appending(pond.url, "ann"):
+        for case, call in calls.items():
+            yield longest_write(case, beside(pond.url, call)[1])
 
 
 def cases(folder, kind, fill):
