@@ -1,6 +1,7 @@
 """A write to a file that would hold the lock for long is planned without it, and made in steps."""
 
 import asyncio
+import json
 import multiprocessing
 import os
 import threading
@@ -11,9 +12,13 @@ import apsw
 import pytest
 
 from strands_pond import ErasedError, PondStorage, UnavailableError, clients
+from strands_pond.claude import PondSessionStore
+from strands_pond.clients.shared.tally import Tally
 from strands_pond.log import Key
 from strands_pond.stores.sqlite import checkpoints, database, holds, pieces, purging, replacing, rows, writing
+from strands_pond.stores.sqlite.drafts import Draft
 
+from ..package.samples import CLAUDE
 from ..support.agents import chat, texts
 from ..support.bulk import conversation, store_lines
 
@@ -122,9 +127,45 @@ def test_a_large_message_is_read_without_the_lock(sqlite_store, small_pieces, mo
         return read(format_name, record)
 
     monkeypatch.setattr(clients, "read", read)
+    monkeypatch.setattr(rows.LockedView, "most_bytes", 2000)
     chat(pond, "chat", "swordfish " * 500, "ok")
 
     assert held_lock == [False] and pond.session("chat").title.startswith("swordfish")
+
+
+@pytest.mark.parametrize("call", ["scrub", "state", "append", "import"])
+def test_long_work_on_few_records_leaves_the_lock_free(sqlite_store, tmp_path, monkeypatch, call):
+    pond, large, held_lock = sqlite_store.open(fsync=False), "swordfish " * 500, []
+    agent = chat(pond, "chat", "halibut", large)
+    pond.scrub("halibut")
+    agent.state.set("notes", large)
+    first, second = (
+        {"type": "user", "uuid": said[:9], "sessionId": "id", "message": {"role": "user", "content": said}}
+        for said in ("heron", large)
+    )
+    transcript = tmp_path / "-project" / "id.jsonl"
+    transcript.parent.mkdir()
+    transcript.write_text(json.dumps(first) + "\n")
+    pond.import_path(transcript)
+    transcript.write_text(json.dumps(first) + "\n" + json.dumps(second) + "\n")
+    owner, name, work = {
+        "scrub": (clients, "rewrite", lambda: pond.scrub("swordfish")),
+        "state": (clients, "rewrite", lambda: agent("Go on")),
+        "append": (Tally, "missing", lambda: asyncio.run(PondSessionStore(pond).append(CLAUDE, [second]))),
+        "import": (Tally, "missing", lambda: pond.import_path(transcript)),
+    }[call]
+    function = getattr(owner, name)
+
+    def watched(*arguments):
+        if "swordfish" in repr(arguments):
+            held_lock.append(pond._scope.store.database.in_write())
+        return function(*arguments)
+
+    monkeypatch.setattr(owner, name, watched)
+    monkeypatch.setattr(rows.LockedView, "most_bytes", 100_000 if name == "rewrite" else 4000)
+    work()
+
+    assert held_lock and not any(held_lock)
 
 
 def test_pieces_last_as_long_as_their_record(sqlite_store, in_steps, small_pieces):
@@ -203,7 +244,7 @@ def test_a_large_rewind_keeps_every_id_and_the_chat_goes_on(in_steps):
 
 @pytest.mark.parametrize("interruptions", [0, 1, 10])
 def test_a_plan_that_reads_much_leaves_the_lock_free(sqlite_store, monkeypatch, interruptions):
-    monkeypatch.setattr(rows.LockedView, "_allowance", 5000)
+    monkeypatch.setattr(rows.LockedView, "most_bytes", 5000)
     pond, other, held_lock = sqlite_store.open(fsync=False), sqlite_store.open(fsync=False), []
     store_lines(pond, {"chat": LINES})
 
@@ -277,6 +318,22 @@ def test_a_hold_ends_with_its_process(sqlite_store):
     store_lines(pond, {"chat": ["egret"]})
 
     assert texts(pond.history("chat")) == ["heron", "egret"]
+
+
+def test_a_hold_is_renewed_while_its_holder_plans(sqlite_store, monkeypatch):
+    monkeypatch.setattr(holds, "_RENEWAL_SECONDS", 0)
+    pond, renewed = sqlite_store.open(fsync=False), threading.Semaphore(0)
+    store_lines(pond, {"chat": ["heron"]})
+    store = pond._scope.store
+    monkeypatch.setattr(Draft, "renew", lambda self, renew=Draft.renew: (renew(self), renewed.release()))
+
+    with holds.holding(store.database, store._purger, Key("default", "chat")):
+        with store.database.writing() as connection:
+            connection.execute("UPDATE drafts SET claimed_at = 0")
+            while renewed.acquire(blocking=False):
+                pass
+        assert renewed.acquire(timeout=60) and renewed.acquire(timeout=60)
+        assert holds._is_held(store.database, Key("default", "chat"))
 
 
 def test_a_writer_does_not_wait_for_a_hold_for_ever(sqlite_store, monkeypatch):

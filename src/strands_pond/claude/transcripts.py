@@ -102,6 +102,7 @@ class Transcripts(Adapter):
             def plan(view: View | None) -> Change | None:
                 if view and view.head.format != SOURCE:
                     raise ConflictError(f"Session {key.session_id!r} was written by {view.head.info.source}.")
+                self._writer.store.before_working_on(sum(len(line.body) for line in lines))
                 # Where reading is costly, lines that are all new need no tally of what came before them.
                 is_new = isinstance(view, Indexed) and not whole and not view.entries_with(stream, ids)
                 own = Tally(stream, "uuid", start=view.end(stream)) if view and is_new else tally

@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from .. import clients
+from ..clients.shared.rewriting import REWRITING_COST
 from ..errors import ErasedError, InvalidInputError
 from ..log import Change, FirstPrompt, Head, Info, Key, Plan, Record, View
 from ..stores.base import Store
@@ -113,8 +114,12 @@ def _completed(store: Store, plan: Plan, view: View | None) -> Change | None:
     change = plan(view)
     if change is None:
         return None
-    store.before_reading(change)
+    size = 0
+    for record in change.records:
+        size += len(record.body)
+    store.before_working_on(size)
     if view and view.head.info.redacted:
+        store.before_working_on(size * REWRITING_COST)
         guard(view, change)
     before = change.info or (view.head.info if view else None)
     assert before is not None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import ErasedError
-from ..log import LOOSE, Change, Head, Key, Plan, Tombstone, View, clock
+from ..log import LOOSE, Head, Key, Plan, Tombstone, View, clock
 from ..search.index import Found, Search
 from . import tokens
 from .tokens import TokenCount
@@ -122,8 +122,8 @@ class Store(ABC):
     def write(self, key: Key, plan: Plan) -> Head | None:
         """Durably apply what `plan` decides, with no other write between what it saw and its own."""
 
-    def before_reading(self, change: Change) -> None:  # noqa: B027 - most stores hold no lock that others need
-        """For a plan that is about to look into the bodies that it writes. It may be stopped here, and run again."""
+    def before_working_on(self, size: int) -> None:  # noqa: B027 - most stores hold no lock that others need
+        """For a plan that is about to do work like parsing this many bytes. It may be stopped here, and run again."""
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         """`write` for many sessions, in as few round trips as the store can."""

@@ -13,6 +13,8 @@ from .fields import Json
 
 DISTINCTIVE = 12
 """Text this long is taken for a copy, where there is nothing else to tell by."""
+REWRITING_COST = 40
+"""How many times longer rewriting may take than parsing. JSON with many small values is the slowest."""
 
 _STRUCTURAL_FIELD = re.compile(
     r"(.*_)?((uu)?ids?|type|kinds?|mode|reason|version|at)|.*[a-z](Uuid|Id|ID|Type|Mode)s?"
@@ -216,6 +218,17 @@ class Rewriter:
         value = json.loads(token[0]) if token[0].startswith('"') else token[0]
         edited = self._text(value, Place(is_free=True))
         return token[0] if edited is value else json.dumps(edited, ensure_ascii=token[0].isascii())
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, with those that overlap made one."""
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and span.start < result[-1].stop:
+            result[-1] = result[-1]._replace(stop=max(span.stop, result[-1].stop))
+        elif span.start < span.stop:
+            result.append(span)
+    return result
 
 
 def without_fork_suffix(title: str) -> str:

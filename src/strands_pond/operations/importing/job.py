@@ -129,7 +129,7 @@ class StoreJob:
         is_global = clients.of(source).has_global_ids
         erased = _Erased(is_global and self.was_erased(key.session_id), self._known.last_active(key, is_global))
         self._origins.setdefault(key, where)
-        self._writes.append((key, partial(self._checked, where, source, plan, erased)))
+        self._writes.append((key, partial(self._checked, where, source, plan, size, erased)))
         self._size += size
         self._queued += size
         self.expect(self._queued if self._queued < _SAMPLE_BYTES else int(self._queued / self._share_reached))
@@ -196,11 +196,12 @@ class StoreJob:
         return {name: (head.key, numbers) for head in heads for name, numbers in head.info.imported.items()}
 
     def _checked(
-        self, where: object, source: str, plan: Plan, erased: _Erased, view: View | None
+        self, where: object, source: str, plan: Plan, size: int, erased: _Erased, view: View | None
     ) -> Decision[_Outcome]:
         """A plan that is refused must not fail the others in its batch."""
         if view is None and erased.for_good:
             return Decision(None, _Outcome(is_erased=True))
+        self._scope.store.before_working_on(size)
         try:
             if view and view.head.format != source:
                 raise ConflictError(f"Session {view.head.key.session_id!r} is already one of {view.head.info.source}.")

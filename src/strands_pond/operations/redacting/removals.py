@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from ...clients.shared.ledger import Ledger
-from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span
+from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span, merged
 from ...log import Record, codec
 from ...model import Part, leaves
-from .secrets import merged, uncut
+from .secrets import uncut
 
 _SHORTEST_PIECE = 8
 _TEXT_FIELDS = frozenset(

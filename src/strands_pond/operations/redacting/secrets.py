@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span, without_fork_suffix
+from ...clients.shared.rewriting import DISTINCTIVE, Edit, Editor, Place, Span, merged, without_fork_suffix
 from ...errors import InvalidInputError
 from ...log import Record, codec
 from ...model import Part
@@ -120,17 +120,6 @@ class Secret:
                     Span(start + saved[bisect_left(places, start)], stop + saved[bisect_left(places, stop)], depth)
                 )
         return merged(spans)
-
-
-def merged(spans: list[Span]) -> list[Span]:
-    """In order, with those that overlap made one."""
-    result: list[Span] = []
-    for span in sorted(spans):
-        if result and span.start < result[-1].stop:
-            result[-1] = result[-1]._replace(stop=max(span.stop, result[-1].stop))
-        elif span.start < span.stop:
-            result.append(span)
-    return result
 
 
 def uncut(title: str) -> str:

@@ -4,11 +4,12 @@ A long write is planned without the lock, so it must start again whenever its se
 session's other writers wait instead. No write relies on one to be correct, so one that lapses only costs time.
 """
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ...errors import UnavailableError
+from ...errors import PondError, UnavailableError
 from ...log import Key
 from .database import Database
 from .drafts import Draft
@@ -16,8 +17,9 @@ from .failures import LOCK_WAIT_SECONDS
 from .purging import Purger, is_claimed
 from .rows import SqliteView
 
-_LAPSE_SECONDS = LOCK_WAIT_SECONDS / 2
-"""Since its holder last wrote a draft. A restarted container's process often has the id of the one that was killed."""
+_RENEWAL_SECONDS = 1.0
+_LAPSE_SECONDS = 5.0
+"""A process's id does not prove that it lives: a restarted container's often has the id of the one that was killed."""
 _POLL_SECONDS = 0.01
 
 _SET_HELD = "UPDATE logs SET is_held = ? WHERE id = ?"
@@ -25,17 +27,35 @@ _SET_HELD = "UPDATE logs SET is_held = ? WHERE id = ?"
 
 @contextmanager
 def holding(database: Database, purger: Purger, key: Key) -> Iterator[None]:
-    with database.writing() as connection:
-        view = SqliteView.find(connection, key)
-        # An empty draft, whose claim tells others that this process is still at work.
-        claim, log = Draft(database, purger, view), view and view.log
-        connection.execute(_SET_HELD, (True, log))
+    claim, log = _take(database, purger, key)
+    ended = threading.Event()
+
+    def renew() -> None:
+        with suppress(PondError):
+            while not ended.wait(_RENEWAL_SECONDS):
+                claim.renew()
+
+    renewing = threading.Thread(target=renew, name="strands-pond-hold")
+    renewing.start()
     try:
         yield
     finally:
+        ended.set()
+        renewing.join()
         with suppress(UnavailableError), database.writing() as connection:
             connection.execute(_SET_HELD, (False, log))
             claim.keep(connection)
+
+
+def _take(database: Database, purger: Purger, key: Key) -> tuple[Draft, int | None]:
+    """It returns the log, and an empty draft whose claim tells others that this process is still at work."""
+    while True:
+        with database.writing() as connection:
+            view = SqliteView.find(connection, key)
+            if not (view and view.is_held):
+                connection.execute(_SET_HELD, (True, view and view.log))
+                return Draft(database, purger, view), view.log if view else None
+        wait_until_free(database, key)
 
 
 def wait_until_free(database: Database, key: Key) -> None:
@@ -54,8 +74,8 @@ def _is_held(database: Database, key: Key) -> bool:
         view = SqliteView.find(connection, key)
         if not (view and view.is_held):
             return False
-        claims = connection.execute("SELECT process, claimed_at FROM drafts WHERE replaces = ?", (view.log,)).fetchall()
-    if any(is_claimed(*claim, _LAPSE_SECONDS) for claim in claims):
+        claims = list(connection.execute("SELECT process, claimed_at FROM drafts WHERE replaces = ?", (view.log,)))
+    if any(is_claimed(_LAPSE_SECONDS, *claim) for claim in claims):
         return True
     with database.writing() as connection:
         connection.execute(_SET_HELD, (False, view.log))

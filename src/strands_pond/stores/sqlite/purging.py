@@ -124,7 +124,7 @@ class Purger:
     def _give_up_abandoned(self) -> None:
         with self._database.reading() as connection:
             rows = connection.execute("SELECT log, process, claimed_at FROM drafts")
-            drafts = [log for log, *claim in rows if not is_claimed(*claim, _CLAIM_SECONDS)]
+            drafts = [log for log, *claim in rows if not is_claimed(_CLAIM_SECONDS, *claim)]
         for draft in drafts:
             self.give_up(draft)
 
@@ -151,7 +151,7 @@ class Purger:
         """Those that are waiting, and with `claimed` also those that some process is at work on."""
         with self._database.reading() as connection:
             rows = connection.execute("SELECT id, log, process, claimed_at FROM purges")
-            return {order: log for order, log, *claim in rows if claimed or not is_claimed(*claim, _CLAIM_SECONDS)}
+            return {order: log for order, log, *claim in rows if claimed or not is_claimed(_CLAIM_SECONDS, *claim)}
 
     def _has_copies(self) -> bool:
         """Whether an older SQLite has ever had the file open."""
@@ -159,7 +159,7 @@ class Purger:
             return bool(connection.execute("SELECT count(*) FROM hazards").get)
 
 
-def is_claimed(process: int | None, claimed_at: float, lapse_seconds: float) -> bool:
+def is_claimed(lapse_seconds: float, process: int | None, claimed_at: float) -> bool:
     if process is None or os.name != "posix" or time.time() - claimed_at > lapse_seconds:
         return False
     try:

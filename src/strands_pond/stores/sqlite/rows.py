@@ -152,7 +152,7 @@ class SqliteView:
         )
 
 
-class ReadTooMuchError(Exception):
+class LongPlanError(Exception):
     pass
 
 
@@ -160,10 +160,11 @@ class LockedView(SqliteView):
     """What a plan sees while it holds the write lock. It stops one that would keep other writers waiting."""
 
     _columns = f"slot, iif(pieces OR length(body) > {LARGE_BODY}, 0, body), marks, seq, checksum"
-    _allowance = 4 * MIB
+    most_bytes = 4 * MIB
     _seconds = 0.1
     """Some plans work long on the little that they read."""
     _deadline = 0.0
+    _spent = 0
 
     def _row(self, stream: str, slot: int | str) -> Any:
         row = super()._row(stream, slot)
@@ -183,6 +184,6 @@ class LockedView(SqliteView):
         # The first record is allowed unless it is large: reading it twice would spare no one much.
         now = time.monotonic()
         self._deadline = self._deadline or now + self._seconds
-        if self._allowance < 0 or isinstance(body, int) or now > self._deadline:
-            raise ReadTooMuchError
-        self._allowance -= ROW_COST + (len(body) if isinstance(body, bytes) else 0)
+        if self._spent > self.most_bytes or isinstance(body, int) or now > self._deadline:
+            raise LongPlanError
+        self._spent += ROW_COST + (len(body) if isinstance(body, bytes) else 0)

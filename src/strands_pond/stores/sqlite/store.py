@@ -22,7 +22,7 @@ from .purging import Purger
 from .rows import (
     HEAD_COLUMNS,
     LockedView,
-    ReadTooMuchError,
+    LongPlanError,
     SqliteView,
     in_project,
 )
@@ -67,9 +67,9 @@ class SqliteStore(Erasing):
         self._purger.try_now()
         return outcome
 
-    def before_reading(self, change: Change) -> None:
-        if self._planning == threading.get_ident() and any(map(pieces.is_large, change.records)):
-            raise ReadTooMuchError
+    def before_working_on(self, size: int) -> None:
+        if size > LockedView.most_bytes and self._planning == threading.get_ident():
+            raise LongPlanError
 
     def write_many(self, writes: Sequence[tuple[Key, Plan]]) -> list[Head | ErasedError | None]:
         """Many share a transaction, but not so many that other writers wait long."""
@@ -262,7 +262,7 @@ class SqliteStore(Erasing):
         view, self._planning = LockedView.find(connection, key), threading.get_ident()
         try:
             change = plan(view)
-        except ReadTooMuchError:
+        except LongPlanError:
             return _TooLong()
         finally:
             self._planning = None
