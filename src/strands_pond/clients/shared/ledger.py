@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ...log import MAIN, REDACTED, Record, View, codec
-from .rewriting import Edit, Editor, Place, Rewriter, without_fork_suffix
+from .rewriting import Edit, Editor, Place, Rewriter, merged, without_fork_suffix
 
 LEDGER = "redactions"
 UNNAMED = "\0unnamed"
@@ -24,10 +24,13 @@ class Ledger(Struct):
     identities: set[str] = set()
     """Digests of the identities that they had, which their copies in a later fork have too, and of their own ids."""
 
+    @staticmethod
+    def stored(view: View | None) -> Record | None:
+        return view.get(MAIN, LEDGER) if view and view.head.info.redacted else None
+
     @classmethod
     def of(cls, view: View | None) -> "Ledger":
-        record = view.get(MAIN, LEDGER) if view and view.head.info.redacted else None
-        if record is None:
+        if (record := cls.stored(view)) is None:
             return cls()
         shared = _decoded(record.body)
         return cls(dict(shared.edits), dict(shared.originals), set(shared.identities))
@@ -57,7 +60,8 @@ class Ledger(Struct):
 
     def join(self, other: "Ledger") -> None:
         """Take on another's edits and identities. Its originals are those of its own session."""
-        self.edits.update(other.edits)
+        shared = self.edits.keys() & other.edits.keys()
+        self.edits.update(other.edits | {name: _both(self.edits[name], other.edits[name]) for name in shared})
         self.identities |= other.identities
 
     def covers(self, other: "Ledger") -> bool:
@@ -91,6 +95,15 @@ class Ledger(Struct):
 def _decoded(body: bytes) -> Ledger:
     """Every later write to the session needs it, and a pattern may have left thousands of edits in it."""
     return msgspec.convert(codec.decode(body), Ledger)
+
+
+def _both(earlier: Edit, later: Edit) -> Edit:
+    """Two edits of one string as one, so that what either of them took out stays out."""
+    if earlier.spans is None:
+        return earlier if earlier.is_distinctive and later.spans is not None else later
+    if later.spans is None or later.spans == earlier.spans:
+        return later
+    return later._replace(spans=merged([*earlier.spans, *later.spans]))
 
 
 def _name(value: Any) -> str:

@@ -216,7 +216,7 @@ class _Run:
                 f"which {worded('this handle may not change', '--project rules out')}. Redact it there too."
             )
         if steps and not self._dry_run:
-            applying.apply(self._scope, steps)
+            applying.apply(self._scope, steps, self._plan_again)
             reach_late_copies(self._scope, steps, {*trace.targets, *(step.key for step in steps)})
 
     def report(self) -> RedactReport:
@@ -245,6 +245,10 @@ class _Run:
         names = [Record(*slot, b"").message_id for slot in (*step.slots, *step.removed)] + step.fields
         self._places.update((Place(head.key.project, head.key.session_id, self._masked(name)), None) for name in names)
         return step
+
+    def _plan_again(self, step: Step) -> Step | None:
+        with self._scope.store.read(step.key) as view:
+            return self._plan(view, step.targets, step.values) if view and view.head.epoch == step.epoch else None
 
     def _note_names(self, head: Head, planner: Planner) -> None:
         """Ids and keys are never changed, so the user has to be told if the secret is in one."""

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from ... import clients
 from ...clients.shared.ledger import UNNAMED, Ledger
 from ...clients.shared.rewriting import Editor, Rewriter
-from ...log import MAIN, Key, Record, View, find_message, stream_forwards
+from ...log import MAIN, Key, Record, View, codec, find_message, stream_forwards
 from ...model import Part
 from . import echoes
 from .descriptions import DESCRIPTIONS, is_bookkeeping, rewrite_info
@@ -38,6 +38,19 @@ class Step(Struct):
     """Those of its info that change."""
     calls: list[str] = []
     """The calls whose results go, wherever they were offloaded to."""
+    targets: Targets | None = None
+    values: list[str] | None = None
+    """This and `targets` are what the planner was asked for."""
+    seen: dict[str, str] = {}
+    """A digest of each of its records that had been redacted before, by message id."""
+
+    def note_seen(self, record: Record) -> None:
+        if record.is_replacement:
+            self.seen[record.message_id] = codec.digest(record.body)
+
+    def is_stale(self, record: Record) -> bool:
+        """Whether another redaction has changed it since. An edit fits only the very text that it was planned for."""
+        return record.is_replacement and self.seen.get(record.message_id) != codec.digest(record.body)
 
     @property
     def slots(self) -> list[Slot]:
@@ -58,9 +71,13 @@ class Planner:
         self._planned: set[Slot] = set()
         self._edited_calls: set[str] = set()
         self._size = 0
+        # A change to the info leaves its only trace in the ledger.
+        if ledger := Ledger.stored(view):
+            self.step.note_seen(ledger)
 
     def plan(self, targets: Targets | None) -> Step:
         """For the messages that were traced, and whatever may repeat them. With None, for every record."""
+        self.step.targets = targets
         traced = [(find_message(self._view, name), ordinals) for name, ordinals in (targets or {}).items()]
         for record, ordinals in traced:
             if ordinals:
@@ -80,6 +97,7 @@ class Planner:
         return self.step
 
     def plan_values(self, names: list[str]) -> Step:
+        self.step.values = names
         for record in filter(None, (self._view.get(MAIN, name) for name in names)):
             self._plan_record(record, self._removal.of_repeats(only_distinctive=True))
         return self.step
@@ -134,6 +152,7 @@ class Planner:
         if body == record.body or (may_be_anothers and self._is_of_another(record, rewriter)):
             return None
         self._planned.add(slot)
+        self.step.note_seen(record)
         self.step.ledger.note_edits(rewriter)
         if self._size > _BATCH_BYTES:
             self.step.batches.append([])
