@@ -84,10 +84,10 @@ def test_a_copy_that_is_made_during_the_redaction(pond, tmp_path, monkeypatch, t
     chat(pond, "chat", SECRET, "ok", SECRET, "ok")
     made, apply = [], applying.apply
 
-    def convert_first(scope, steps):
+    def convert_first(*arguments):
         monkeypatch.undo()
         made.append(convert(pond, "chat", to, tmp_path))
-        apply(scope, steps)
+        apply(*arguments)
 
     monkeypatch.setattr(applying, "apply", convert_first)
     pond.redact("chat", "default:0")
