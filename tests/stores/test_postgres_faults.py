@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
+import psycopg
 import pytest
 
 from strands_pond import ErasedError, Pond, PondSessionManager, UnavailableError
@@ -14,6 +15,7 @@ from strands_pond.claude import PondSessionStore
 from strands_pond.log import Change, Key
 from strands_pond.stores.indexing import docs
 from strands_pond.stores.postgres import logs
+from strands_pond.stores.postgres.connection import Connection
 from strands_pond.stores.postgres.index import upkeep
 
 from ..support.agents import agent_on, chat, texts
@@ -156,6 +158,26 @@ def test_an_agent_carries_on_when_it_cannot_learn_whether_it_committed(relay, re
     agent("third")
 
     assert texts(relayed.history("chat")) == texts(agent.messages)
+
+
+def test_a_call_is_not_failed_by_an_attempt_to_connect_that_began_before_it(relayed, monkeypatch):
+    database, dialling, connect = relayed._scope.store._database, threading.Event(), Connection.connect
+
+    def fail_slowly_once(**settings):
+        if not dialling.is_set():
+            dialling.set()
+            time.sleep(0.3)
+            raise psycopg.OperationalError("the server was still down")
+        # Longer than a caller waits before it looks for a failure.
+        time.sleep(0.3)
+        return connect(**settings)
+
+    database.release()
+    monkeypatch.setattr(Connection, "connect", fail_slowly_once)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(database.ask, "SELECT 1")
+        assert dialling.wait(60)
+        assert database.ask("SELECT 1") == [(1,)]
 
 
 def test_a_lost_request_is_an_error_and_can_be_repeated(relay, relayed):

@@ -204,6 +204,7 @@ class _Dialler:
         self.made: weakref.WeakSet[Connection] = weakref.WeakSet()
         self.has_missed_tables = False
         self._failure: tuple[float, PondError] | None = None
+        """With when its attempt began. One from before a call says nothing of the server since."""
 
     def connect(self, *_: Any, **__: Any) -> Connection:
         defaults = {
@@ -213,13 +214,14 @@ class _Dialler:
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or math.ceil(min(self.timeout, 10)),
         }
         settings: dict[str, Any] = {**defaults, **self.address.settings, "client_encoding": "UTF8"}
+        began_at = time.monotonic()
         try:
             connection = Connection.connect(
                 autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings
             )
         except (psycopg.Error, UnicodeError) as error:
             cause = error if isinstance(error, psycopg.Error) else psycopg.OperationalError("the host is no valid name")
-            self._failure = (time.monotonic(), explain(cause, self.address))
+            self._failure = (began_at, explain(cause, self.address))
             raise
         connection.address, connection.patience = self.address, self.timeout
         with forks.barred:
@@ -230,7 +232,7 @@ class _Dialler:
         except PondError as error:
             self.has_missed_tables |= connection.has_missed_tables
             connection.close()
-            self._failure = (time.monotonic(), error)
+            self._failure = (began_at, error)
             raise
         return connection
 
