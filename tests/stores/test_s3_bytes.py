@@ -302,7 +302,7 @@ def test_a_long_session_stays_in_the_cache_when_it_changes(minio_store, tmp_path
     assert b"An otter" not in bytes_under(cache)
 
 
-def test_a_log_with_many_handovers_is_not_listed_whole(minio_store, monkeypatch):
+def test_a_log_with_many_handovers_is_not_listed_whole(minio_store, long_leases, monkeypatch):
     monkeypatch.setattr(logs, "_MANY_OBJECTS", 30)
     hosts = [minio_store.open(), minio_store.open()]
     for number in range(66):
