@@ -48,7 +48,8 @@ def _rewrite(scope: Scope, step: Step, batch: list[Slot], view: View | None) -> 
     """The result is whether any of the batch was stale."""
     if view is None or view.head.epoch != step.epoch:
         return Decision(None, False)
-    olds, is_first = list(filter(None, (view.get(*slot) for slot in batch))), batch is step.batches[0]
+    olds = list(filter(None, (view.get(*slot) for slot in batch)))
+    is_first = batch is step.batches[0]
     scope.store.before_working_on(sum(len(old.body) for old in olds) * REWRITING_COST)
     is_stale = any(map(step.is_stale, filter(None, [*olds, Ledger.stored(view) if is_first else None])))
     client, ledger, editor = clients.of(step.format), Ledger.of(view), step.ledger.editor()

@@ -44,6 +44,7 @@ def holding(database: Database, purger: Purger, key: Key) -> Iterator[None]:
         renewing.join()
         with suppress(UnavailableError), database.writing() as connection:
             connection.execute(_SET_HELD, (False, log))
+            # It has no records, so it needs no purge.
             claim.keep(connection)
 
 
@@ -53,8 +54,9 @@ def _take(database: Database, purger: Purger, key: Key) -> tuple[Draft, int | No
         with database.writing() as connection:
             view = SqliteView.find(connection, key)
             if not (view and view.is_held):
-                connection.execute(_SET_HELD, (True, view and view.log))
-                return Draft(database, purger, view), view.log if view else None
+                log = view.log if view else None
+                connection.execute(_SET_HELD, (True, log))
+                return Draft(database, purger, view), log
         wait_until_free(database, key)
 
 

@@ -181,9 +181,9 @@ class LockedView(SqliteView):
             rows.close(force=True)
 
     def _spend(self, body: object) -> None:
-        # The first record is allowed unless it is large: reading it twice would spare no one much.
         now = time.monotonic()
         self._deadline = self._deadline or now + self._seconds
+        # The first record is allowed unless it is large: reading it twice would spare no one much.
         if self._spent > self.most_bytes or isinstance(body, int) or now > self._deadline:
             raise LongPlanError
         self._spent += ROW_COST + (len(body) if isinstance(body, bytes) else 0)
